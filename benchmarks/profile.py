@@ -22,7 +22,6 @@ from gpu_rf.forest import Forest
 from gpu_rf.growth import grow_forest
 
 REPORT_FILE = "profile.md"
-PREDICTION_STAGES = ("predictor", "predict")
 # Far more than any card's cache.
 COPY_BYTES = 2**30
 N_COPIES = 10
@@ -61,12 +60,13 @@ def copy_bandwidth(device: Device) -> float:
 
 
 def markdown(name: str, result: Profile, bandwidth: float) -> str:
-    fit = [span for span in result.spans if span.stage not in PREDICTION_STAGES]
+    fit = [span for span in result.spans if span.stage != "predict"]
     wall, host, kernels = _totals(fit)
     _, host_in_levels, _ = _totals([span for span in fit if span.level is not None])
     summary = (
-        f"The fit takes {duration(wall)}, and its kernels {duration(kernels)}. The host is at work "
-        f"for {duration(host)} ({host / wall:.0%}), {duration(host_in_levels)} in the level loop."
+        f"A model ready to predict takes {duration(wall)}, and its kernels {duration(kernels)}. "
+        f"The host is at work for {duration(host)} ({host / wall:.0%}), "
+        f"{duration(host_in_levels)} in the level loop."
     )
     tables = _stage_table(result), _kernel_table(result), _level_table(result, bandwidth)
     return "\n\n".join([f"## {name}", summary, *tables])
@@ -101,6 +101,7 @@ def _run(fit: BackendFit, timeline: Timeline) -> tuple[Forest, int]:
     forest = grow_forest(TimedGrower(grower, timeline), range(fit.n_trees))
     with timeline.stage("predictor"):
         predictor = backend.predictor(forest)
+        backend.device.synchronize()  # Or the packing kernels would count as prediction.
     with timeline.stage("predict"):
         fit.predict(predictor)
     return forest, codes.matrix.dtype.itemsize

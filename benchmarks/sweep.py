@@ -37,7 +37,7 @@ class Trial:
     """The fastest calls under one table of shapes, or why it gave none."""
 
     change: str
-    fit_seconds: float = 0.0
+    ready_seconds: float = 0.0
     predict_seconds: float = 0.0
     is_same: bool = True
     refusal: str = ""
@@ -80,13 +80,14 @@ def markdown(name: str, trials: Sequence[Trial]) -> str:
         if trial.refusal
         else [
             trial.change,
-            _against(trial.fit_seconds, usual.fit_seconds),
+            _against(trial.ready_seconds, usual.ready_seconds),
             _against(trial.predict_seconds, usual.predict_seconds),
             "same" if trial.is_same else "CHANGED",
         ]
         for trial in trials
     ]
-    return f"## {name}\n\n" + table(["Shapes", "Fit", "Predict", "Forest and predictions"], rows)
+    header = ["Shapes", "Ready to predict", "Predict", "Forest and predictions"]
+    return f"## {name}\n\n{table(header, rows)}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -120,17 +121,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _time(fit: BackendFit, backend: CudaBackend, repeats: int) -> tuple[Forest, Any, float, float]:
-    fit_seconds, predict_seconds = [], []
+    """The forest, its predictions, and the best times to be ready to predict and to predict."""
+    ready_seconds, predict_seconds = [], []
     for _ in range(repeats):
         start = perf_counter()
         forest = fit.grow(backend)
-        fit_seconds.append(perf_counter() - start)
-    predictor = backend.predictor(forest)
+        predictor = backend.predictor(forest)
+        backend.device.synchronize()  # The packing kernels are only queued.
+        ready_seconds.append(perf_counter() - start)
     for _ in range(repeats + 1):
         start = perf_counter()
         predicted = fit.predict(predictor)
         predict_seconds.append(perf_counter() - start)
-    return forest, predicted, min(fit_seconds), min(predict_seconds)
+    return forest, predicted, min(ready_seconds), min(predict_seconds)
 
 
 def _against(seconds: float, usual: float) -> str:

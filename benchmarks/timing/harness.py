@@ -17,7 +17,7 @@ from benchmarks.timing.cases import SUITES, select
 from benchmarks.timing.libraries import LIBRARIES, OURS
 from benchmarks.timing.plot import plot
 from benchmarks.timing.report import markdown, status_text
-from benchmarks.timing.results import FIT, Measurement, Results, write_json
+from benchmarks.timing.results import READY, Measurement, Results, write_json
 from benchmarks.timing.runner import Runner, schedule
 
 RESULTS_FILE = "benchmarks.json"
@@ -64,7 +64,7 @@ def main(argv: Sequence[str]) -> int:
             result = runner.run(case, library)
             results.record(result)
             measured.append(result)
-            outcome = status_text(result) or duration(result.timings[FIT].median)
+            outcome = status_text(result) or f"{READY} in {duration(result.timings[READY].median)}"
             print(f"{case.name}, {library.name}: {outcome}", file=sys.stderr, flush=True)
     print(publish(results, args.out))
     counts = Counter(m.status for m in measured)

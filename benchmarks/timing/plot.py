@@ -1,4 +1,4 @@
-"""Fit times as a picture: a row for each workload, and a panel for each scaling curve."""
+"""Plots the time to a model ready to predict: a row for each workload, a panel for each curve."""
 
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,14 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.tables import duration
 from benchmarks.timing.libraries import OURS
-from benchmarks.timing.results import FIT, Measurement, Results
+from benchmarks.timing.results import READY, Measurement, Results
 
 MARKERS = "osD^v"
 
 
 def plot(results: Results, path: Path) -> None:
     """Draws nothing if nothing was timed."""
-    timed = [m for m in results.measurements if FIT in m.timings]
+    timed = [m for m in results.measurements if READY in m.timings]
     if not timed:
         return
     libraries = sorted(dict.fromkeys(m.library for m in timed), key=lambda name: name != OURS)
@@ -49,14 +49,14 @@ def plot(results: Results, path: Path) -> None:
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
     hardware = results.machine.get("gpu") or f"CPU, threads: {results.n_threads}"
     scale = "" if results.scale == 1 else f", rows scaled by {results.scale:g}"
-    figure.suptitle(f"Time to fit, lower is better ({hardware}{scale})")
+    figure.suptitle(f"Time to fit and predict one row, lower is better ({hardware}{scale})")
     figure.savefig(path, dpi=110)
 
 
 def _draw_workloads(axes: Any, timed: list[Measurement], styles: dict[str, Any]) -> None:
     cases = list(dict.fromkeys(m.case for m in timed))
     for m in timed:
-        seconds, row = m.seconds(FIT) or 0, cases.index(m.case)
+        seconds, row = m.seconds(READY) or 0, cases.index(m.case)
         _mark(axes, seconds, row, m, styles)
         if m.library == OURS:
             place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
@@ -73,9 +73,11 @@ def _draw_curve(axes: Any, curve: str, timed: list[Measurement], styles: dict[st
 
     for library, style in styles.items():
         points = sorted((m for m in timed if m.library == library), key=value)
-        axes.plot(list(map(value, points)), [m.seconds(FIT) for m in points], color=style["color"])
+        axes.plot(
+            list(map(value, points)), [m.seconds(READY) for m in points], color=style["color"]
+        )
         for m in points:
-            _mark(axes, value(m), m.seconds(FIT) or 0, m, styles)
+            _mark(axes, value(m), m.seconds(READY) or 0, m, styles)
     axes.set(xscale="log", yscale="log", xlabel=curve)
     ticks = sorted(set(map(value, timed)))
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from benchmarks.tables import duration, size, table
-from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, Measurement, Results, Timing
+from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, READY, Measurement, Results, Timing
 from benchmarks.timing.targets import Outcome, judge
 
-USUAL_OPERATIONS = (FIT, PREDICT, PREDICT_ONE)
+USUAL_OPERATIONS = (FIT, READY, PREDICT, PREDICT_ONE)
+COLD_OPERATIONS = (FIT, READY, PREDICT)
 
 
 def markdown(results: Results) -> str:
@@ -22,7 +23,7 @@ def markdown(results: Results) -> str:
         "## Targets",
         targets_table(judge(results)),
         "## Warm times",
-        "The median, then the fastest and slowest call.",
+        "The median, then the fastest and slowest call. Ready: a fit, then one row predicted.",
         _warm_table(shown),
         "## Cold times, memory and energy",
         _cold_table([m for m in shown if m.timings]),
@@ -43,7 +44,8 @@ def status_text(m: Measurement) -> str:
 
 
 def _warm_table(measurements: list[Measurement]) -> str:
-    header = ["Case", "Library", "Trees", "Fit", "Predict", "One row", "Quality", "Nodes", "Status"]
+    header = ["Case", "Library", "Trees", "Fit", "Ready", "Predict", "One row"]
+    header += ["Quality", "Nodes", "Status"]
     rows = (
         [
             m.case,
@@ -60,15 +62,15 @@ def _warm_table(measurements: list[Measurement]) -> str:
 
 
 def _cold_table(measurements: list[Measurement]) -> str:
-    header = ["Case", "Library", "Training set", "Rows predicted", "First fit", "First predict"]
-    header += ["Pickle", "Host peak", "GPU peak", "Energy a fit"]
+    header = ["Case", "Library", "Training set", "Rows predicted", "First fit", "First ready"]
+    header += ["First predict", "Pickle", "Host peak", "GPU peak", "Energy a fit"]
     rows = (
         [
             m.case,
             m.library,
             " x ".join(f"{n:,}" for n in m.train_shape),
             f"{m.n_test_rows:,}",
-            *(duration(m.timings[op].cold) if op in m.timings else "" for op in (FIT, PREDICT)),
+            *(duration(m.timings[op].cold) if op in m.timings else "" for op in COLD_OPERATIONS),
             *map(size, (m.model_bytes, m.host_bytes, m.gpu_bytes)),
             "" if m.joules is None else f"{m.joules:,.1f} J",
         ]

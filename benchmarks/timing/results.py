@@ -8,6 +8,9 @@ from typing import Any, Literal
 
 Status = Literal["ok", "not run", "absent", "no data", "failed", "timed out"]
 FIT, PREDICT, PREDICT_ONE = "fit", "predict", "predict one row"
+# A fit and then the prediction of one row. Some libraries, gpu-rf among them, upload or convert
+# the forest in their first prediction, so a fit alone does not give a model ready to predict.
+READY = "ready to predict"
 
 
 @dataclass

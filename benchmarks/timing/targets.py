@@ -8,23 +8,25 @@ from benchmarks.datasets.dataset import advantage
 from benchmarks.tables import duration, size
 from benchmarks.timing.libraries import OURS, REFERENCE
 from benchmarks.timing.out_of_bag import IMPORTANCE, SCORED_FIT
-from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, Measurement, Results
+from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, READY, Measurement, Results
 
 Verdict = Literal["met", "missed", "unmeasured"]
 TARGET_CARD = "H100"
 
 # In the full suite: seconds for each case and operation.
 GPU_SECONDS = {
-    ("higgs-shape", FIT): 0.20,
-    ("higgs-shape-5m", FIT): 1.0,
-    ("wide", FIT): 0.6,
-    ("covertype", FIT): 0.25,
-    ("mnist", FIT): 0.15,
-    ("regression", FIT): 0.9,
-    ("small", FIT): 0.025,
+    ("higgs-shape", READY): 0.10,
+    ("higgs-shape-5m", READY): 0.5,
+    ("wide", READY): 0.4,
+    ("covertype", READY): 0.20,
+    ("mnist", READY): 0.10,
+    ("regression", READY): 0.6,
+    ("small", READY): 0.015,
     ("higgs-shape", PREDICT): 0.005,
 }
-GPU_FIRST_FIT_SECONDS = {"small-empty-cache": 8.0, "small": 1.0}
+# These cases' times count only at this held-out accuracy, whatever the peers reach.
+GPU_ACCURACY = {"covertype": 0.966}
+GPU_FIRST_FIT_SECONDS = {"small-empty-cache": 5.0, "small": 1.0}
 GPU_LEAD = 2.0
 # In the quick suite: how many times faster than scikit-learn.
 CPU_SPEEDUPS = {
@@ -82,26 +84,37 @@ def is_level(ours: Measurement, peer: Measurement | None) -> bool | None:
 
 def _gpu_outcomes(results: Results) -> Iterator[Outcome]:
     for (case, operation), limit in GPU_SECONDS.items():
-        target, goal = f"{case}: {operation}", duration(limit)
-        ours = results.find(case, OURS)
-        if ours and (seconds := ours.seconds(operation)):
-            reference = results.find(case, REFERENCE)
-            yield _at_quality(target, goal, duration(seconds), seconds <= limit, ours, reference)
-        else:
-            yield Outcome(target, goal)
+        yield _time_limit(results, case, operation, limit)
     for case, limit in GPU_FIRST_FIT_SECONDS.items():
         target, goal = f"{case}: first fit in a process", f"+{duration(limit)}"
         ours = results.find(case, OURS)
-        if ours and (fit := ours.timings.get(FIT)) and fit.warm:
+        if ours and (fit := ours.timings.get(READY)) and fit.warm:
             extra = max(fit.cold - fit.median, 0)
             yield Outcome(target, goal, f"+{duration(extra)}", _verdict(extra <= limit))
         else:
             yield Outcome(target, goal)
-    for case in [case for case, operation in GPU_SECONDS if operation == FIT]:
-        peers = [m for m in results.of_case(case) if m.library != OURS and FIT in m.timings]
-        fastest = min(peers, key=lambda peer: peer.seconds(FIT) or 0, default=None)
-        target = f"{case}: fit, against the fastest peer"
-        yield _speedup(target, GPU_LEAD, FIT, results.find(case, OURS), fastest)
+    for case in [case for case, operation in GPU_SECONDS if operation == READY]:
+        peers = [m for m in results.of_case(case) if m.library != OURS and READY in m.timings]
+        fastest = min(peers, key=lambda peer: peer.seconds(READY) or 0, default=None)
+        target = f"{case}: {READY}, against the fastest peer"
+        yield _speedup(target, GPU_LEAD, READY, results.find(case, OURS), fastest)
+
+
+def _time_limit(results: Results, case: str, operation: str, limit: float) -> Outcome:
+    target, goal, ours = f"{case}: {operation}", duration(limit), results.find(case, OURS)
+    if least_accuracy := GPU_ACCURACY.get(case):
+        goal += f" at {least_accuracy:.1%}"
+    if not (ours and (seconds := ours.seconds(operation))):
+        return Outcome(target, goal)
+    measured = duration(seconds)
+    if least_accuracy:
+        if (accuracy := ours.quality.get(ours.n_trees)) is None:
+            return Outcome(target, goal, measured, note="accuracy not scored")
+        measured += f" at {accuracy:.2%}"
+        if accuracy < least_accuracy:
+            return Outcome(target, goal, measured, "missed", "accuracy below the goal")
+    reference = results.find(case, REFERENCE)
+    return _at_quality(target, goal, measured, seconds <= limit, ours, reference)
 
 
 def _cpu_outcomes(results: Results) -> Iterator[Outcome]:

@@ -13,7 +13,15 @@ from benchmarks.datasets import dataset
 from benchmarks.timing.cases import Case
 from benchmarks.timing.libraries import Library, Settings
 from benchmarks.timing.machine import Card, peak_memory
-from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, Measurement, Timing, write_json
+from benchmarks.timing.results import (
+    FIT,
+    PREDICT,
+    PREDICT_ONE,
+    READY,
+    Measurement,
+    Timing,
+    write_json,
+)
 
 ONE_ROW_REPEATS = 25
 # The card's energy counter ticks as seldom as every 100 ms.
@@ -52,24 +60,29 @@ def measure(job: Job) -> Iterator[Measurement]:
 
     fit = partial(model.fit, data.X_train, data.y_train)
     with peak_memory(card) as peak:
-        result.timings[FIT] = Timing(_seconds(fit))
+        fitting = result.timings[FIT] = Timing(_seconds(fit))
     result.host_bytes, result.gpu_bytes = peak.host_bytes, peak.gpu_bytes
     yield result
 
     predict = model.predict if data.is_regression else model.predict_proba
+    predict_one = partial(predict, data.X_test[:1])
+    ready = result.timings[READY] = Timing(fitting.cold + _seconds(predict_one))
     operations: dict[str, Callable[[], object]] = {
         PREDICT: partial(predict, data.X_test),
-        PREDICT_ONE: partial(predict, data.X_test[:1]),
+        PREDICT_ONE: predict_one,
         **{name: partial(call, model, data) for name, call in job.case.operations.items()},
     }
     for name, call in operations.items():
         timing = result.timings[name] = Timing(_seconds(call))
         repeats = ONE_ROW_REPEATS if name == PREDICT_ONE else job.repeats
-        _repeat(call, timing, repeats, job.time_limit * OPERATION_SHARE)
+        while _may_repeat(timing, repeats, job.time_limit * OPERATION_SHARE):
+            timing.warm.append(_seconds(call))
     result.quality[result.n_trees] = data.score(model)
     yield result
 
-    _repeat(fit, result.timings[FIT], job.repeats, job.time_limit * FIT_SHARE)
+    while _may_repeat(ready, job.repeats, job.time_limit * FIT_SHARE):
+        fitting.warm.append(_seconds(fit))
+        ready.warm.append(fitting.warm[-1] + _seconds(predict_one))
     yield result
 
     if job.fewer_trees:
@@ -80,7 +93,7 @@ def measure(job: Job) -> Iterator[Measurement]:
     result.model_bytes = _pickled_bytes(model)
     yield result
 
-    if card and result.timings[FIT].warm:
+    if card and fitting.warm:
         result.joules = _joules(fit, card)
         yield result
 
@@ -91,12 +104,10 @@ def _seconds(call: Callable[[], object]) -> float:
     return perf_counter() - start
 
 
-def _repeat(call: Callable[[], object], timing: Timing, repeats: int, seconds: float) -> None:
-    """Add warm times while one more like the last would fit in `seconds`, cold time included."""
-    while len(timing.warm) < repeats:
-        if timing.cold + sum(timing.warm) + (timing.warm or [timing.cold])[-1] > seconds:
-            return
-        timing.warm.append(_seconds(call))
+def _may_repeat(timing: Timing, repeats: int, seconds: float) -> bool:
+    """Whether a warm call is still due, and one like the last would keep all within `seconds`."""
+    calls = [timing.cold, *timing.warm]
+    return len(timing.warm) < repeats and sum(calls) + calls[-1] <= seconds
 
 
 def _joules(call: Callable[[], object], card: Card) -> float | None:

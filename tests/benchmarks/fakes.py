@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from benchmarks.timing.libraries import Library
-from benchmarks.timing.results import Measurement, Timing
+from benchmarks.timing.results import FIT, READY, Measurement, Timing
 
 
 class Guesser:
@@ -46,7 +46,9 @@ def library(build, module="numpy", devices=("cpu",)):
     return Library("fake", module, build, count_nodes, devices)
 
 
-def measurement(case, library, seconds, quality=0.8, n_trees=100, operation="fit", **fields):
+def measurement(
+    case, library, seconds, quality=0.8, n_trees=100, operations=(FIT, READY), **fields
+):
     """Warm times lie within a tenth of `seconds`, and the cold one half a second above."""
     timing = Timing(seconds + 0.5, [0.9 * seconds, seconds, 1.1 * seconds])
     usual = {"metric": "accuracy", "train_shape": [1000, 10], "case_trees": 100}
@@ -55,7 +57,7 @@ def measurement(case, library, seconds, quality=0.8, n_trees=100, operation="fit
         library,
         "ok",
         n_trees=n_trees,
-        timings={operation: timing},
+        timings=dict.fromkeys(operations, timing),
         quality=quality if isinstance(quality, dict) else {n_trees: quality},
         **usual | fields,
     )

@@ -74,7 +74,7 @@ def test_each_planned_command_takes_its_arguments(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("tests_exit", "exit_code"), [(0, 0), (1, 1)])
 def test_a_check_ends_on_its_tables(tests_exit, exit_code, tmp_path, monkeypatch, capsys):
-    runs = [measurement("mnist", "gpu-rf", 0.1), measurement("mnist", "scikit-learn", 5)]
+    runs = [measurement("mnist", "gpu-rf", 0.05), measurement("mnist", "scikit-learn", 5)]
     write_json(tmp_path / "saved", Results("full", "cuda", 1, 2, {"gpu": "H100"}, [], runs))
     out = tmp_path / "out"
     copy = shlex.join(["cp", str(tmp_path / "saved"), str(out / "benchmarks.json")])
@@ -90,7 +90,7 @@ def test_a_check_ends_on_its_tables(tests_exit, exit_code, tmp_path, monkeypatch
     assert gpu_check.main([f"--out={out}"]) == exit_code
     summary = (out / "summary.md").read_text()
     assert capsys.readouterr().out.endswith(summary)
-    assert "| mnist: fit | 150 ms | 100 ms | met |" in " ".join(summary.split())
+    assert "| mnist: ready to predict | 100 ms | 50 ms | met |" in " ".join(summary.split())
     assert "| the end" in summary
     written = {path.name for path in out.iterdir()}
     assert written == set(gpu_check.FILES_WRITTEN) - {"profile.md", "sweep.md"}

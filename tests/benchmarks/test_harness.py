@@ -31,7 +31,7 @@ def test_the_report_and_plot_show_what_fell_short(tmp_path):
     runs = [
         measurement("wide", "gpu-rf", 0.5, {100: 0.8, 16: 0.7}, joules=250),
         measurement("wide", "scikit-learn", 20, n_trees=16),
-        measurement("wide", "intelex", 2, operation="save"),
+        measurement("wide", "intelex", 2, operations=["save"]),
         Measurement("wide", "xgboost", "timed out", "after 45 s"),
         Measurement("wide", "cuml", "absent", "not installed"),
         measurement("depth=8", "gpu-rf", 0.1),

@@ -3,6 +3,7 @@ from contextlib import contextmanager, nullcontext
 import pytest
 
 from benchmarks import profile
+from benchmarks.gpu.timeline import Span
 from gpu_rf.backends.cuda import cupy_device
 
 
@@ -37,6 +38,13 @@ def test_every_launch_stage_and_level_is_accounted_for(ranges, emulated_cuda, tm
     assert all(time == f"{n} ms" for _, n, time, _ in kernels)
     assert len(levels) > 2
     assert [f"partition {row[0]}" for row in levels] == [r for r in ranges if "partition" in r]
+
+
+def test_the_summary_counts_the_predictor_but_not_the_prediction():
+    spans = [Span("encode", None, 1), Span("predictor", None, 2), Span("predict", None, 4)]
+    spans[0].kernels.append(("bin", 0.5))
+    text = profile.markdown("case", profile.Profile(spans, []), bandwidth=1)
+    assert "A model ready to predict takes 3 s" in text
 
 
 @pytest.mark.gpu

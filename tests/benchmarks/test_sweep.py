@@ -32,6 +32,15 @@ def test_the_usual_sweep_runs_whole_and_changes_nothing(emulator):
     assert sum(bool(trial.refusal) for trial in trials) < 4
 
 
+def test_packing_the_forest_counts_in_the_time_to_be_ready(emulator, monkeypatch):
+    # A clock that ticks only when a forest is packed for prediction.
+    monkeypatch.setattr(sweep, "perf_counter", lambda: emulator.launches["pack_nodes"])
+    _, fit = next(small_cases.small_fits())
+    fit = replace(fit, n_trees=1, rules=replace(fit.rules, max_depth=1))
+    trials = sweep.sweep(fit, emulator, [], repeats=2)
+    assert [(trial.ready_seconds, trial.predict_seconds) for trial in trials] == [(1, 0), (1, 0)]
+
+
 def test_a_shape_that_cannot_launch_is_shown_as_refused(emulator):
     _, fit = next(small_cases.small_fits())
     fit = replace(fit, n_trees=1, rules=replace(fit.rules, max_depth=1))

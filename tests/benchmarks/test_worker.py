@@ -11,6 +11,7 @@ from benchmarks.datasets.synthetic_data import classification
 from benchmarks.timing import machine, worker
 from benchmarks.timing.cases import Case
 from benchmarks.timing.libraries import LIBRARIES, Settings
+from benchmarks.timing.results import PREDICT, READY
 
 BUS_ID = "0000:3B:00.0"
 
@@ -49,7 +50,7 @@ def test_a_job_on_a_card_yields_every_measure(emulated_cuda, nvml, tmp_path, mon
 
     assert emulated_cuda.launches
     calls = {name: len(timing.warm) for name, timing in result.timings.items()}
-    assert calls == {"fit": 2, "predict": 2, "predict one row": 3, "pickle": 2}
+    assert calls == {"fit": 2, READY: 2, "predict": 2, "predict one row": 3, "pickle": 2}
     assert (result.gpu_bytes, result.joules) == (800, 6)
     data = dataset.load(path)
     model = job.library.build(data, Settings(settings.params, "cpu", 1))
@@ -57,6 +58,20 @@ def test_a_job_on_a_card_yields_every_measure(emulated_cuda, nvml, tmp_path, mon
     assert set(result.quality) == {1, 2}
     assert result.n_nodes == len(model.forest_.is_split)
     assert result.model_bytes == pytest.approx(len(pickle.dumps(model, 5)), abs=100)
+
+
+def test_packing_the_forest_counts_in_every_time_to_be_ready(emulated_cuda, tmp_path, monkeypatch):
+    # A clock that ticks only when a forest is packed for prediction.
+    monkeypatch.setattr(worker, "perf_counter", lambda: emulated_cuda.launches["pack_nodes"])
+    monkeypatch.setattr(worker, "ONE_ROW_REPEATS", 1)
+    case = Case("tiny", classification(60, 6, 40), n_trees=2)
+    settings = Settings({"n_estimators": 2, "random_state": 0}, "cuda", 1)
+    path = dataset.store(case.data, dataset.Origin(), tmp_path)
+    job = worker.Job(case, LIBRARIES["gpu-rf"], settings, path, 2, 1e6, None, fewer_trees=None)
+    *_, result = worker.measure(job)
+
+    packings = {name: [timing.cold, *timing.warm] for name, timing in result.timings.items()}
+    assert (packings[READY], packings[PREDICT]) == ([1, 1, 1], [0, 0, 0])
 
 
 def test_the_card_is_named_with_or_without_nvml(nvml, monkeypatch):
