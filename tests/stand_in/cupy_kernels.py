@@ -1,8 +1,6 @@
-"""The few element-wise kernels of CuPy's own that gpu-rf and its tests launch, done by NumPy.
+"""The few element-wise kernels of CuPy's own that gpu-rf and its tests launch, done by NumPy."""
 
-A name such as `cupy_copy__float16_float32` gives the operation and the operands' types.
-"""
-
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,11 @@ from numpy.typing import NDArray
 from tests.stand_in.entry_points import CudaError, Status
 from tests.stand_in.memory import access_to, array_at, block_at
 from tests.stand_in.streams import Stream
+
+
+_DTYPES = {"bool": "?", "float16": "f2", "float": "f4", "double": "f8", "signed char": "i1"}
+for n_bytes, c_type in {1: "char", 2: "short", 4: "int", 8: "long long"}.items():
+    _DTYPES |= {c_type: f"i{n_bytes}", f"unsigned {c_type}": f"u{n_bytes}"}
 
 
 def _copy(source: Any, out: NDArray[Any]) -> None:
@@ -30,15 +33,14 @@ def _take(source: Any, indices: Any, block: int, inner: int, length: int, out: A
 _OPERATIONS = {"copy": _copy, "add": _add, "take": _take}
 
 
-def queue(stream: Stream, name: str, arguments: list[bytes]) -> None:
-    operation, _, type_names = name.removeprefix("cupy_").partition("__")
+def queue(stream: Stream, name: str, source: str, arguments: list[bytes]) -> None:
+    operation = name.removeprefix("cupy_").partition("__")[0]
     if operation not in _OPERATIONS:
         raise CudaError(Status.NOT_SUPPORTED, f"{name} has no stand-in")
-    types = type_names.split("_")
-    if operation == "take":  # The name leaves out the parameters whose types are fixed.
-        types[2:2] = ["int64"] * 3
-    # The last argument numbers the elements.
-    operands = [_operand(*pair, types) for pair in zip(arguments[:-1], types, strict=True)]
+    # The last parameter, which numbers the elements, is left out.
+    declared = re.search(rf"void {name}\((.*), CIndexer", source)[1]
+    types = re.findall(r"(?:const )?(?:CArray<([\w ]+),.*?>|([\w ]+)) \w+(?:, |$)", declared)
+    operands = [_operand(*pair) for pair in zip(arguments[:-1], types, strict=True)]
     arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
     if any(getattr(block_at(a.ctypes.data), "gpu", None) is not stream.gpu for a in arrays):
         raise CudaError(Status.ILLEGAL_ADDRESS, f"{name} is given memory of another GPU")
@@ -46,11 +48,11 @@ def queue(stream: Stream, name: str, arguments: list[bytes]) -> None:
     stream.add(name, lambda: _OPERATIONS[operation](*operands), accesses)
 
 
-def _operand(argument: bytes, type_name: str, types: list[str]) -> Any:
-    """A scalar, or a `CArray`: an address, a size, a shape and strides."""
-    if len(argument) <= 8:
-        # A Python number has taken the result's type.
-        return np.frombuffer(argument, types[-1] if type_name in ("int", "float") else type_name)[0]
+def _operand(argument: bytes, c_types: tuple[str, str]) -> Any:
+    """A `CArray`, which is an address, a size, a shape and strides, or else a scalar."""
+    of_array, of_scalar = c_types
+    if of_scalar:
+        return np.frombuffer(argument, _DTYPES[of_scalar])[0]
     address, _, *layout = np.frombuffer(argument, np.int64).tolist()
     shape, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
-    return array_at(address, shape or [1], type_name, strides)
+    return array_at(address, shape or [1], _DTYPES[of_array], strides)

@@ -5,7 +5,6 @@ allocations that it is pointed into, and for races it counts as touching the byt
 """
 
 import ctypes
-import hashlib
 import itertools
 import os
 import re
@@ -36,6 +35,8 @@ from tests.stand_in.gpus import ARCHITECTURE, Gpu, bound_gpu
 from tests.stand_in.memory import array_at, block_at
 from tests.stand_in.streams import Access, Stream, stream_of
 
+CHECKSUM_BYTES = 40
+
 
 @dataclass(frozen=True)
 class Function:
@@ -45,9 +46,18 @@ class Function:
     signature: Signature
 
     @cached_property
+    def source(self) -> str:
+        """It lies in CuPy's cache, beside a file of a checksum and the cubin less its last byte."""
+        folder = Path(os.environ["CUPY_CACHE_DIR"])
+        for source in sorted(folder.glob("*.cubin.cu"), key=os.path.getmtime, reverse=True):
+            if source.with_suffix("").read_bytes().startswith(self.cubin[:-1], CHECKSUM_BYTES):
+                return source.read_text()
+        raise CudaError(Status.NOT_FOUND, f"{folder} has a kernel without its source. Empty it.")
+
+    @cached_property
     def kernel(self) -> Kernel:
         """The project's kernel that this was compiled from."""
-        source = _cached_source(self.cubin)
+        source = self.source
         file_name = re.search(r'#line 1 "(.*)"', source)[1]
         (file,) = *KERNEL_FOLDER.glob(f"*/{file_name}"), *build.FOLDER.glob(file_name)
         (variant,) = (variant for variant in variants_of(str(file)) if variant.source == source)
@@ -58,17 +68,6 @@ _new_handles = itertools.count(0x1000, 16)
 _modules: dict[int, tuple[Gpu, bytes]] = {}
 _functions: dict[int, Function] = {}
 _seeds = itertools.count()
-
-
-def _cached_source(cubin: bytes) -> str:
-    """In CuPy's cache, a cubin follows its SHA-1, and its source lies beside it."""
-    digest, folder = hashlib.sha1(cubin).hexdigest().encode(), Path(os.environ["CUPY_CACHE_DIR"])
-    sources = sorted(folder.glob("*.cubin.cu"), key=os.path.getmtime, reverse=True)
-    for source in sources:
-        with source.with_suffix("").open("rb") as entry:
-            if entry.read(len(digest)) == digest:
-                return source.read_text()
-    raise CudaError(Status.NOT_FOUND, f"{folder} has a kernel without its source. Empty it.")
 
 
 @entry_point("cuModuleLoadData")
@@ -115,7 +114,7 @@ def launch(
         raise CudaError(Status.INVALID_VALUE, fault)
     arguments = [ctypes.string_at(argument_addresses[at], size) for at, size in enumerate(sizes)]
     if name.startswith("cupy_"):
-        cupy_kernels.queue(stream, name, arguments)
+        cupy_kernels.queue(stream, name, function.source, arguments)
     else:
         _queue(stream, function.kernel, (n_blocks, n_threads, shared_bytes), arguments)
 
