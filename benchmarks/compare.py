@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.tables import duration, table
+from benchmarks.timing.machine import is_stand_in, labelled
 from benchmarks.timing.results import Measurement, Results, Timing
 
 
@@ -23,7 +24,8 @@ def compare(before: Results, after: Results) -> str:
         )
     ]
     header = ["Case", "Library", "Measure", "Before", "After", "Change"]
-    return "\n\n".join([*differences, table(header, rows)])
+    text = "\n\n".join([*differences, table(header, rows)])
+    return labelled(text, before.gpu if is_stand_in(before.gpu) else after.gpu)
 
 
 def _rows(old: Measurement, new: Measurement) -> Iterator[list[object]]:

@@ -15,6 +15,7 @@ from benchmarks.cost_model import modelled_bytes
 from benchmarks.gpu.backend_fit import BackendFit, add_case_options, chosen_fits, open_card
 from benchmarks.gpu.timeline import Span, TimedGrower, Timeline, WatchedDevice
 from benchmarks.tables import duration, size, table
+from benchmarks.timing import machine
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.device import Device
 from gpu_rf.backends.cuda.encoding.binning import CudaCodes
@@ -81,12 +82,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.out.mkdir(parents=True, exist_ok=True)
     with device.activate(), (args.out / REPORT_FILE).open("w") as report:
         bandwidth = copy_bandwidth(device)
-        heading = f"# Profile\n\nA copy on the card reads and writes {bandwidth / 1e9:,.0f} GB/s."
-        print(f"{heading} Rows are scaled by {args.scale:g}.", file=report, flush=True)
+        gpu = machine.gpu_name()
+        heading = (
+            f"# Profile\n\nA copy on the {gpu} reads and writes {bandwidth / 1e9:,.0f} GB/s. "
+            f"Rows are scaled by {args.scale:g}."
+        )
+        print(machine.labelled(heading, gpu), file=report, flush=True)
         for name, fit in chosen_fits(parser, args):
             text = markdown(name, profile(fit, device), bandwidth)
             print(f"\n{text}", file=report, flush=True)
-            print(f"{text}\n\n{name}: profiled", flush=True)
+            print(f"{machine.labelled(text, gpu)}\n\n{name}: profiled", flush=True)
             n_profiled += 1
     return int(not n_profiled)
 

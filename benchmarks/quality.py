@@ -8,7 +8,7 @@ from statistics import mean, stdev
 
 from benchmarks import options
 from benchmarks.datasets import real_data, synthetic_data, table_data
-from benchmarks.datasets.dataset import Dataset, Origin, Source, advantage
+from benchmarks.datasets.dataset import NO_DATA_ERRORS, Dataset, Origin, Source, advantage
 from benchmarks.tables import table
 from benchmarks.timing.libraries import LIBRARIES, OURS, REFERENCE, Settings
 
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in args.datasets:
         try:
             data = DATASETS[name](Origin(args.data_dir, args.scale))
-        except OSError as error:
+        except NO_DATA_ERRORS as error:
             rows.append([name, "", "", "", "", f"no data: {error}"])
             continue
         ours, theirs = _scores(OURS, data, args), _scores(REFERENCE, data, args)

@@ -18,6 +18,7 @@ from benchmarks.gpu.backend_fit import (
     same_forest,
 )
 from benchmarks.tables import duration, table
+from benchmarks.timing import machine
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.device import Device
 from gpu_rf.backends.cuda.shapes import LaunchShapes
@@ -101,7 +102,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     device, changes = open_card(parser), list(variations(args.fields, args.factors))
     args.out.mkdir(parents=True, exist_ok=True)
-    sections = [f"# Sweep\n\nThe usual shapes: `{LaunchShapes()}`. Rows scaled by {args.scale:g}."]
+    gpu = machine.gpu_name()
+    heading = f"# Sweep\n\n{gpu}. Rows scaled by {args.scale:g}. Usual shapes: `{LaunchShapes()}`."
+    sections = [machine.labelled(heading, gpu)]
     with device.activate():
         for name, fit in chosen_fits(parser, args):
             trials = []
@@ -109,12 +112,14 @@ def main(argv: Sequence[str] | None = None) -> int:
                 trials.append(trial)
                 text = "\n\n".join([*sections, markdown(name, trials)])
                 (args.out / REPORT_FILE).write_text(text + "\n")
+                print(f"{name}: tried {trial.change}", flush=True)
                 if not trial.is_same:
                     break
             sections.append(markdown(name, trials))
             changed = [trial.change for trial in trials if not trial.is_same]
             verdict = f"results CHANGED by {', '.join(changed)}" if changed else "no result changed"
-            print(f"{sections[-1]}\n\n{name}: {len(trials)} trials, {verdict}\n", flush=True)
+            print(machine.labelled(sections[-1], gpu))
+            print(f"\n{name}: {len(trials)} trials, {verdict}\n", flush=True)
             if changed:
                 return 1
     return int(len(sections) == 1)

@@ -51,6 +51,8 @@ class Origin:
 
 # A module-level function or a `partial` of one, so that it pickles.
 Source = Callable[[Origin], Dataset]
+# What a source raises if its file, the network or a package that it needs is missing.
+NO_DATA_ERRORS = (OSError, ImportError)
 
 
 def split(X: NDArray[Any], y: NDArray[Any], n_train: int, metric: Metric) -> Dataset:

@@ -1,10 +1,12 @@
-"""Data sets that are not one dense array: frames with text, and sparse matrices."""
+"""Data sets that are not one dense array: frames with text, and sparse matrices.
+
+pandas is imported only to make a frame, so that the other cases run without it.
+"""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.datasets import fetch_openml
 
@@ -14,6 +16,8 @@ OPENML_IDS = {"adult": 1590, "ames": 42165}
 
 
 def adult(origin: Origin) -> Dataset:
+    import pandas as pd
+
     if origin.data_dir is None:
         X, y = fetch_openml(data_id=OPENML_IDS["adult"], return_X_y=True, as_frame=True)
     else:
@@ -23,6 +27,8 @@ def adult(origin: Origin) -> Dataset:
 
 
 def ames(origin: Origin) -> Dataset:
+    import pandas as pd
+
     if origin.data_dir is None:
         X, y = fetch_openml(data_id=OPENML_IDS["ames"], return_X_y=True, as_frame=True)
     else:
@@ -47,6 +53,8 @@ def sparse_counts(n_train: int, n_features: int) -> Source:
 
 
 def _categories(n_train: int, origin: Origin) -> Dataset:
+    import pandas as pd
+
     (n_train, n_rows), rng = _sizes(n_train, origin), np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(n_rows, 4)).astype(np.float32)).add_prefix("number ")
     signal = X.sum(axis=1).to_numpy() + rng.normal(size=n_rows)
@@ -58,6 +66,8 @@ def _categories(n_train: int, origin: Origin) -> Dataset:
 
 
 def _numeric_frame(n_train: int, origin: Origin) -> Dataset:
+    import pandas as pd
+
     (n_train, n_rows), rng = _sizes(n_train, origin), np.random.default_rng(0)
     values = rng.normal(size=(28, n_rows)).astype(np.float32)
     columns = [*values[:20], *(values[20:26] * 100).astype(np.int64), *(values[26:] > 0)]

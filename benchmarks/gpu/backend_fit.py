@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from benchmarks import options
 from benchmarks.datasets import dataset
 from benchmarks.datasets.dataset import Dataset, Origin
+from benchmarks.skips import skip_line
 from benchmarks.timing.cases import SUITES, select
 from benchmarks.timing.libraries import LIBRARIES, OURS, Settings
 from gpu_rf.backends.cuda import cupy_device
@@ -91,8 +92,8 @@ def chosen_fits(parser: ArgumentParser, args: Namespace) -> Iterator[tuple[str, 
         with TemporaryDirectory() as scratch:
             try:
                 data = dataset.load(dataset.store(case.data, origin, args.cache or Path(scratch)))
-            except OSError as error:
-                print(f"{case.name}: no data: {error}", flush=True)
+            except dataset.NO_DATA_ERRORS as error:
+                print(skip_line(case.name, f"no data: {error}"), flush=True)
                 continue
         params = {**case.params, "n_estimators": args.trees or case.n_trees}
         yield case.name, BackendFit.of(data, params)

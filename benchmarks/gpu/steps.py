@@ -6,12 +6,16 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 from time import monotonic
 from typing import IO, Literal
 
-Ending = Literal["passed", "failed", "out of time", "skipped"]
+from benchmarks.skips import not_installed
+
+# "skipped" is for lack of a tool, and "not run" for lack of time.
+Ending = Literal["passed", "failed", "out of time", "not run", "skipped"]
 # Of a longer output, the start and the end are kept.
 MAX_OUTPUT_BYTES = 2**20
 
@@ -22,6 +26,8 @@ class Step:
 
     commands: Mapping[str, Sequence[str]]
     seconds: float
+    # The step is skipped if this Python package is not installed.
+    needs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,13 @@ def run_steps(
     deadline = monotonic() + budget
     for step in steps:
         seconds = min(step.seconds, deadline - monotonic())
-        if seconds > 0:
+        if step.needs and not find_spec(step.needs):
+            why = not_installed(step.needs)
+            yield from (Finished(name, "skipped", 0, why) for name in step.commands)
+        elif seconds > 0:
             yield from _run(step, seconds, folder, environment)
         else:
-            yield from (Finished(name, "skipped", 0, "no time left") for name in step.commands)
+            yield from (Finished(name, "not run", 0, "no time left") for name in step.commands)
 
 
 def _run(
@@ -63,7 +72,7 @@ def _run(
                     start_new_session=True,
                 )
             except FileNotFoundError:
-                finished.append(Finished(name, "skipped", 0, f"{command[0]} is not installed"))
+                finished.append(Finished(name, "skipped", 0, not_installed(command[0])))
                 continue
             cleanup.callback(_kill, process)
             running.append((name, process, output))

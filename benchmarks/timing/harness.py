@@ -6,16 +6,17 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import options
 from benchmarks.datasets.dataset import Origin
+from benchmarks.skips import not_installed, skip_line
 from benchmarks.tables import duration
 from benchmarks.timing import machine
 from benchmarks.timing.cases import SUITES, select
 from benchmarks.timing.libraries import LIBRARIES, OURS
-from benchmarks.timing.plot import plot
 from benchmarks.timing.report import markdown, status_text
 from benchmarks.timing.results import READY, Measurement, Results, write_json
 from benchmarks.timing.runner import Runner, schedule
@@ -64,8 +65,7 @@ def main(argv: Sequence[str]) -> int:
             result = runner.run(case, library)
             results.record(result)
             measured.append(result)
-            outcome = status_text(result) or f"{READY} in {duration(result.timings[READY].median)}"
-            print(f"{case.name}, {library.name}: {outcome}", file=sys.stderr, flush=True)
+            print(_progress_line(result), file=sys.stderr, flush=True)
     print(publish(results, args.out))
     counts = Counter(m.status for m in measured)
     print("Runs: " + (", ".join(f"{n} {status}" for status, n in counts.items()) or "none"))
@@ -73,12 +73,26 @@ def main(argv: Sequence[str]) -> int:
 
 
 def publish(results: Results, folder: Path) -> str:
-    """Write the JSON, the Markdown and the plot, and return the Markdown."""
+    """Write the JSON, the Markdown and, given matplotlib, the plot. Returns the Markdown."""
     path, text = folder / RESULTS_FILE, markdown(results)
     write_json(path, results)
     path.with_suffix(".md").write_text(text)
-    plot(results, path.with_suffix(".png"))
+    if find_spec("matplotlib"):
+        from benchmarks.timing.plot import plot
+
+        plot(results, path.with_suffix(".png"))
+    else:
+        print(skip_line("the plot", not_installed("matplotlib")), file=sys.stderr)
     return text
+
+
+def _progress_line(m: Measurement) -> str:
+    if m.status == "absent":
+        return skip_line(m.library, m.note)
+    if m.status == "no data":
+        return skip_line(m.case, status_text(m))
+    outcome = status_text(m) or f"{READY} in {duration(m.timings[READY].median)}"
+    return f"{m.case}, {m.library}: {outcome}"
 
 
 def _resumed(fresh: Results, path: Path) -> Results:

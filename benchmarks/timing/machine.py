@@ -14,6 +14,10 @@ import numpy as np
 import pynvml
 
 POLL_SECONDS = 0.005
+STAND_IN_WARNING = (
+    "NOT A GPU MEASUREMENT. A stand-in ran these kernels in an emulator, so no time here says "
+    "anything about a GPU."
+)
 
 
 class Card:
@@ -43,6 +47,21 @@ class Card:
             return None
 
 
+def gpu_name() -> str:
+    """The name of the first GPU, as CuPy sees it."""
+    return import_module("cupy").cuda.runtime.getDeviceProperties(0)["name"].decode()
+
+
+def is_stand_in(gpu: str) -> bool:
+    """Whether a GPU of this name is the tests' stand-in for CUDA."""
+    return "stand-in" in gpu.lower()
+
+
+def labelled(section: str, gpu: str) -> str:
+    """A section of a report, led by a warning if the GPU that it comes from is a stand-in."""
+    return f"**{STAND_IN_WARNING}**\n\n{section}" if is_stand_in(gpu) else section
+
+
 def describe(device: str) -> dict[str, str]:
     """With `pci bus id` only if NVML can read the card."""
     cpu = re.search(r"model name\s*: (.*)", _proc_text("cpuinfo"))
@@ -55,13 +74,15 @@ def describe(device: str) -> dict[str, str]:
     if device == "cpu":
         return machine
     cupy = import_module("cupy")
-    machine["cupy"] = cupy.__version__
+    machine |= {"cupy": cupy.__version__, "gpu": gpu_name()}
+    if is_stand_in(machine["gpu"]):
+        # NVML would describe whatever real card the machine has.
+        return machine | {"warning": STAND_IN_WARNING}
     pci_bus_id = cupy.cuda.runtime.deviceGetPCIBusId(0)
     try:
         return machine | Card(pci_bus_id).describe() | {"pci bus id": pci_bus_id}
     except pynvml.NVMLError as error:
-        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-        return machine | {"gpu": name, "nvml": str(error)}
+        return machine | {"nvml": str(error)}
 
 
 @dataclass

@@ -9,6 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.tables import duration
 from benchmarks.timing.libraries import OURS
+from benchmarks.timing.machine import STAND_IN_WARNING, is_stand_in
 from benchmarks.timing.results import READY, Measurement, Results
 
 MARKERS = "osD^v"
@@ -47,9 +48,10 @@ def plot(results: Results, path: Path) -> None:
         hollow: Any = {"color": "grey", "marker": "o", "markerfacecolor": "white", "ls": ""}
         handles.append(Line2D([], [], label="scaled up from fewer trees", **hollow))
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
-    hardware = results.machine.get("gpu") or f"CPU, threads: {results.n_threads}"
+    hardware = results.gpu or f"CPU, threads: {results.n_threads}"
     scale = "" if results.scale == 1 else f", rows scaled by {results.scale:g}"
-    figure.suptitle(f"Time to fit and predict one row, lower is better ({hardware}{scale})")
+    title = f"Time to fit and predict one row, lower is better ({hardware}{scale})"
+    figure.suptitle(f"{STAND_IN_WARNING}\n{title}" if is_stand_in(results.gpu) else title)
     figure.savefig(path, dpi=110)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from benchmarks.tables import duration, size, table
+from benchmarks.timing.machine import labelled
 from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, READY, Measurement, Results, Timing
 from benchmarks.timing.targets import Outcome, judge
 
@@ -31,7 +32,7 @@ def markdown(results: Results) -> str:
     if further := list(_further_rows(shown)):
         header = ["Case", "Library", "Operation", "Warm", "Cold"]
         sections += ["## Further operations", table(header, further)]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    return labelled("\n\n".join(filter(None, sections)) + "\n", results.gpu)
 
 
 def targets_table(outcomes: Iterable[Outcome]) -> str:

@@ -72,6 +72,11 @@ class Results:
     commands: list[str] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
 
+    @property
+    def gpu(self) -> str:
+        """Its name. Empty for a run on the CPU."""
+        return self.machine.get("gpu", "")
+
     def find(self, case: str, library: str) -> Measurement | None:
         return next((m for m in self.of_case(case) if m.library == library), None)
 

@@ -40,7 +40,7 @@ class Runner:
             return Measurement(case.name, library.name, "absent", "needs a GPU")
         try:
             data_file = dataset.store(case.data, self.origin, self.cache)
-        except OSError as error:
+        except dataset.NO_DATA_ERRORS as error:
             return Measurement(case.name, library.name, "no data", str(error))
 
         few_trees = self._few_trees(case)

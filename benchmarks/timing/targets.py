@@ -7,6 +7,7 @@ from typing import Literal
 from benchmarks.datasets.dataset import advantage
 from benchmarks.tables import duration, size
 from benchmarks.timing.libraries import OURS, REFERENCE
+from benchmarks.timing.machine import is_stand_in
 from benchmarks.timing.out_of_bag import IMPORTANCE, SCORED_FIT
 from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, READY, Measurement, Results
 
@@ -62,9 +63,11 @@ def judge(results: Results) -> list[Outcome]:
     on_gpu = results.suite == "full"
     outcomes = list(_gpu_outcomes(results) if on_gpu else _cpu_outcomes(results))
     outcomes += _costs_in_fits(results)
+    if is_stand_in(results.gpu):
+        return [Outcome(o.target, o.goal, note="a stand-in, not a GPU") for o in outcomes]
     if results.scale != 1:
         reason = f"at scale {results.scale:g}"
-    elif on_gpu and TARGET_CARD not in results.machine.get("gpu", ""):
+    elif on_gpu and TARGET_CARD not in results.gpu:
         reason = f"not on an {TARGET_CARD}"
     elif not on_gpu and results.device != "cpu":
         reason = "not on the NumPy backend"

@@ -1,7 +1,10 @@
+import sys
+
 import pytest
 from matplotlib.image import imread
 
 from benchmarks import compare
+from benchmarks.skips import skips_in
 from benchmarks.timing import harness
 from benchmarks.timing.results import Measurement, Results, write_json
 from tests.benchmarks.fakes import measurement
@@ -50,6 +53,29 @@ def test_the_report_and_plot_show_what_fell_short(tmp_path):
     ):
         assert words in text
     assert imread(tmp_path / "benchmarks.png").std() > 0
+
+
+def test_a_run_goes_on_without_pandas_and_matplotlib(tmp_path, capsys, monkeypatch):
+    for package in ("pandas", "matplotlib"):
+        monkeypatch.setitem(sys.modules, package, None)
+    args = ["--cases", "frame", "sparse", "--libraries=gpu-rf", "--scale=1e-4", "--repeats=1"]
+    assert harness.main([*args, f"--out={tmp_path}"]) == 0
+    frame, sparse = Results.load(tmp_path / "benchmarks.json").measurements
+    assert (frame.status, sparse.status) == ("no data", "ok")
+    skipped = dict(skips_in(capsys.readouterr().err))
+    assert "pandas" in skipped.pop("frame")
+    assert skipped == {"the plot": "matplotlib is not installed"}
+
+
+def test_a_stand_ins_times_are_labelled_in_the_report_and_a_comparison(tmp_path):
+    runs = [measurement("mnist", "gpu-rf", 0.01)]
+    real, stand_in = (
+        Results("full", "cuda", 1, 2, {"gpu": gpu}, [], runs) for gpu in ("H100", "Stand-in GPU")
+    )
+    assert harness.publish(stand_in, tmp_path).startswith("**NOT A GPU MEASUREMENT")
+    assert compare.compare(real, stand_in).startswith("**NOT A GPU MEASUREMENT")
+    assert compare.compare(stand_in, real).startswith("**NOT A GPU MEASUREMENT")
+    assert "NOT A GPU" not in harness.publish(real, tmp_path) + compare.compare(real, real)
 
 
 def test_two_files_are_compared(tmp_path, capsys):

@@ -20,6 +20,7 @@ def ranges(emulated_cuda, monkeypatch):
 
     monkeypatch.setattr(cupy_device, "timed_launches", timed_launches)
     monkeypatch.setattr(cupy_device, "nvtx_range", lambda name: nullcontext(names.append(name)))
+    monkeypatch.setattr(profile.machine, "gpu_name", lambda: "Stand-in GPU")
     monkeypatch.setattr(profile, "COPY_BYTES", 2**16)
     return names
 
@@ -27,7 +28,9 @@ def ranges(emulated_cuda, monkeypatch):
 def test_every_launch_stage_and_level_is_accounted_for(ranges, emulated_cuda, tmp_path):
     args = ["--cases", "mnist", "small", "--scale=0.005", "--trees=2"]
     assert profile.main([*args, f"--data-dir={tmp_path}", f"--out={tmp_path}"]) == 0
-    tables = (tmp_path / "profile.md").read_text().strip().split("\n\n")[-3:]
+    report = (tmp_path / "profile.md").read_text()
+    assert report.startswith("**NOT A GPU MEASUREMENT")
+    tables = report.strip().split("\n\n")[-3:]
     stages, kernels, levels = (
         [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[2:]]
         for text in tables

@@ -51,7 +51,9 @@ def test_a_shape_that_cannot_launch_is_shown_as_refused(emulator):
 
 def test_a_shape_that_changes_the_forest_fails_the_sweep(emulated_cuda, tmp_path, monkeypatch):
     args = [*ARGS, "--fields=tiny_rows", f"--out={tmp_path}"]
+    monkeypatch.setattr(sweep.machine, "gpu_name", lambda: "Stand-in GPU")
     assert sweep.main(args) == 0
+    assert (tmp_path / "sweep.md").read_text().startswith("**NOT A GPU MEASUREMENT")
     grow = BackendFit.grow
 
     def grow_by_shape(fit, backend):

@@ -76,6 +76,13 @@ def test_no_verdict_at_another_size_or_on_other_hardware(setting):
     assert (result.verdict, result.measured) == ("unmeasured", "100 ms")
 
 
+def test_a_stand_in_gives_no_measurement_even_under_the_name_of_the_target_card():
+    runs = measurement("mnist", "gpu-rf", 0.01), measurement("mnist", "scikit-learn", 9)
+    assert outcome("mnist: ready to predict", *runs).verdict == "met"
+    results = Results("full", "cuda", 1, 2, {"gpu": "Stand-in H100"}, measurements=list(runs))
+    assert {(o.measured, o.verdict) for o in judge(results)} == {("", "unmeasured")}
+
+
 def test_the_fastest_peer_is_found_after_scaling_to_the_same_trees():
     result = outcome(
         "wide: ready to predict, against the fastest peer",

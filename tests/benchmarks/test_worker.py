@@ -90,3 +90,15 @@ def test_the_card_is_named_with_or_without_nvml(nvml, monkeypatch):
     facts = machine.describe("cuda")
     assert facts["gpu"] == "T4"
     assert "pci bus id" not in facts
+
+
+def test_a_stand_in_does_not_take_the_name_of_the_machines_real_card(nvml, monkeypatch):
+    runtime = SimpleNamespace(
+        deviceGetPCIBusId=lambda index: BUS_ID,
+        getDeviceProperties=lambda index: {"name": b"Stand-in GPU"},
+    )
+    cupy = SimpleNamespace(__version__="14", cuda=SimpleNamespace(runtime=runtime))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    facts = machine.describe("cuda")
+    assert (facts["gpu"], facts["warning"]) == ("Stand-in GPU", machine.STAND_IN_WARNING)
+    assert "pci bus id" not in facts
