@@ -76,7 +76,8 @@ def _grow_in_order(
 ) -> Iterator[Forest]:
     batches = [trees[start : start + batch_size] for start in range(0, len(trees), batch_size)]
     if n_workers == 1:
-        yield from (grow_batch(grower, batch) for batch in batches)
+        for batch in batches:
+            yield grow_batch(grower, batch)
         return
     pool = ThreadPoolExecutor(n_workers)
     try:

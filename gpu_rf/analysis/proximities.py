@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.common.leaf_index import LeafRows, row_chunks
-from gpu_rf.backends.selection import is_on_gpu
+from gpu_rf.backends.selection import giving_back_memory, is_on_gpu
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.estimators.data.inputs import as_targets, prediction_matrix
 from gpu_rf.estimators.data.targets import encode_labels
@@ -20,6 +20,7 @@ from gpu_rf.rules import MAX_ROWS
 CELLS_AT_ONCE = 2**23
 
 
+@giving_back_memory()
 def proximities(
     forest: BaseForest, X: Any, queries: Any = None, *, n_neighbors: int = 10
 ) -> sparse.csr_array:

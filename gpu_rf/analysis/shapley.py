@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_rf.backends.common.shapley import ShapPlan
 from gpu_rf.backends.host_memory import require_room
 from gpu_rf.backends.interface import Explainer, Matrix, Voting
-from gpu_rf.backends.selection import as_result, is_on_gpu
+from gpu_rf.backends.selection import as_result, giving_back_memory, is_on_gpu
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.estimators.data.inputs import prediction_matrix
 from gpu_rf.estimators.data.tables import frame_table
@@ -29,6 +29,7 @@ class ShapValues(NamedTuple):
     base_values: Any  # (rows,), or (rows, classes or outputs): the same in every row
 
 
+@giving_back_memory()
 def shap_values(forest: BaseForest, X: Any) -> ShapValues:
     """Exact path-dependent TreeSHAP values of a fitted forest, for whatever it can predict.
 
@@ -54,6 +55,7 @@ class ShapExplainer:
         self._n_columns = self._trees.n_classes or self._trees.n_outputs
         self._explainers: dict[str, Explainer] = {}
 
+    @giving_back_memory()
     def __call__(self, X: Any) -> ShapValues:
         matrix = prediction_matrix(self._schema, X, self._placement.device, self._owner)
         values = self._explain(matrix) if is_on_gpu(matrix) else self._explain_on_host(matrix, X)

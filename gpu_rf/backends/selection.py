@@ -26,17 +26,21 @@ raises the same words as a `GpuUnavailableError`.
 import os
 import re
 import threading
-import warnings
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from numpy.typing import NDArray
 
 from gpu_rf.backends import diagnosis
 from gpu_rf.backends.cuda import cupy_device
+from gpu_rf.backends.cuda.chunks import needing_room
 from gpu_rf.backends.interface import Backend, Matrix
+from gpu_rf.caller import warn
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 _NUMBERED = re.compile(r"cuda:([0-9]+)")
@@ -121,7 +125,7 @@ def as_result(result: Any, X: Any) -> Any:
     if index is None or result.dtype.kind not in "biuf" or _gpus.problem(index):
         return result
     gpu = cupy_device.open_device(index)
-    with gpu.activate():
+    with gpu.activate(), needing_room("the results"):
         return gpu.export(gpu.upload(result) if isinstance(result, np.ndarray) else result, X)
 
 
@@ -135,6 +139,32 @@ def to_host(array: Any) -> Any:
     gpu = cupy_device.open_device(index)
     with gpu.activate():
         return gpu.fetch(array)
+
+
+def take_columns(X: Any, columns: NDArray[np.intp]) -> Any:
+    """These columns of a matrix that is on a GPU, in its array type."""
+    index = gpu_of(X)
+    if index is None or _gpus.problem(index):
+        return to_host(X)[:, columns]
+    gpu = cupy_device.open_device(index)
+    with gpu.activate():
+        return gpu.export(gpu.take_columns(X, columns), X)
+
+
+@contextmanager
+def giving_back_memory() -> Iterator[None]:
+    """Decorates each public call that works on a GPU, so that its working memory does not linger.
+
+    CuPy's pool would otherwise keep it from PyTorch and from other processes.
+    """
+    try:
+        yield
+    except (MemoryError, KeyboardInterrupt) as error:
+        # A notebook keeps its last traceback, and the frames in that hold arrays.
+        traceback.clear_frames(error.__traceback__)
+        raise
+    finally:
+        cupy_device.give_back_memory()
 
 
 def _open_gpus(indices: Sequence[int], max_memory: int | None) -> Backend:
@@ -188,11 +218,10 @@ class Gpus:
                 is_first = index not in self._warned
                 self._warned.add(index)
             if is_first:
-                warnings.warn(
+                warn(
                     f"cuda:{index} can't be used: {problem.cause}\n"
                     "Using the CPU. Pass device='cpu' to choose that without this warning.",
                     GpuUnavailableWarning,
-                    stacklevel=3,
                 )
         return problem is None
 

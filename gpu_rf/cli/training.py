@@ -135,5 +135,5 @@ def _machine_facts(device: str) -> dict[str, Any]:
     if device == "cpu":
         return {"peak_gpu_bytes": None, "versions": versions}
     indices = [int(name.removeprefix("cuda:")) for name in device.split(",")]
-    peak = max(map(cupy_device.pool_bytes, indices))
+    peak = max(map(cupy_device.peak_bytes, indices))
     return {"peak_gpu_bytes": peak, "versions": versions | cupy_device.versions()}

@@ -18,8 +18,9 @@ from gpu_rf.backends.host_codes import HostCodes, merge_summaries
 from gpu_rf.backends.host_memory import require_host_memory
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.numpy.encoding.summary import Summary
+from gpu_rf.backends.selection import giving_back_memory, to_host
 from gpu_rf.dask.allocator import reusing_memory
-from gpu_rf.dask.partitions import Partitions, checked_features, compute_together, is_lazy, whole
+from gpu_rf.dask.partitions import Partitions, checked_features, compute_together, whole
 from gpu_rf.dask.tasks import Future, merge_all, place, submit, worker_backend
 from gpu_rf.dask.training import Training
 from gpu_rf.estimators.base import BaseForest, Weights
@@ -75,8 +76,10 @@ def bin_here(
 ) -> tuple[Future, Matrix]:
     """The same for an X that is not Dask's, and its matrix. Only the codes leave this process."""
     y, sample_weight = (
-        client.compute(values).result() if is_lazy(values) else values
-        for values in (y, sample_weight)
+        whole(client, values, parts).result() if parts else values
+        for values, parts in zip(
+            (y, sample_weight), compute_together(client, y, sample_weight), strict=True
+        )
     )
     plan = draft._prepare(X, y, sample_weight)
     matrix = hide_weightless(plan.matrix, plan.weights)
@@ -135,10 +138,11 @@ def _matrix(part: Any, schema: Schema, dtype: str, device: str, weights: Weights
     table = training_table(part, device, list(schema.kinds) or None)
     matrix = training_matrix(schema, table)
     if value_dtype(matrix.dtype) != dtype:
-        matrix = matrix.astype(dtype)
+        matrix = to_host(matrix).astype(dtype)
     return hide_weightless(matrix, weights)
 
 
+@giving_back_memory()
 def _summarise(
     part: Any, schema: Schema, dtype: str, placement: Placement, weights: Weights
 ) -> Summary:
@@ -153,6 +157,7 @@ def _merge(summaries: list[Summary]) -> Summary:
         return merge_summaries(summaries)
 
 
+@giving_back_memory()
 def _encode(
     part: Any, summary: Summary, schema: Schema, dtype: str, placement: Placement, weights: Weights
 ) -> NDArray[Any]:

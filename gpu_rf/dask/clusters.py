@@ -13,6 +13,7 @@ from joblib import cpu_count
 
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.selection import parse_device, select_backend
+from gpu_rf.dask.gpu_chunks import let_cupy_chunks_move
 from gpu_rf.estimators.placement import Placement
 
 # Given no host, Dask listens on every interface.
@@ -46,6 +47,7 @@ def connect(address: str) -> Any:
 def client_for(placement: Placement) -> Iterator[tuple[Any, Placement]]:
     """The current client, or a new cluster's for the while, and its workers' placement."""
     if client := current_client():
+        let_cupy_chunks_move(client)
         yield client, placement
         return
     with (
@@ -53,6 +55,7 @@ def client_for(placement: Placement) -> Iterator[tuple[Any, Placement]]:
         Client(cluster, set_as_default=False) as client,
         client.as_current(),
     ):
+        let_cupy_chunks_move(client)
         is_named = parse_device(placement.device)[1]
         yield client, placement._replace(device="cuda") if is_named else placement
 

@@ -16,7 +16,7 @@ from gpu_rf.backends.selection import to_host
 from gpu_rf.dask.binning import bin_here, bin_partitions
 from gpu_rf.dask.clusters import client_for
 from gpu_rf.dask.growing import ClusterGrower
-from gpu_rf.dask.partitions import as_array, checked_features, is_lazy, specimen
+from gpu_rf.dask.partitions import as_array, checked_features, is_lazy, on_host, specimen
 from gpu_rf.dask.prediction import map_partitions
 from gpu_rf.dask.tasks import submit
 from gpu_rf.dask.training import Training
@@ -45,7 +45,7 @@ class OnCluster(BaseForest):
 
     def decision_path(self, X: Any) -> Any:
         """As the ordinary estimator's. A Dask X is computed, since the result is not lazy."""
-        return super().decision_path(X.compute() if is_lazy(X) else X)
+        return super().decision_path(on_host(X).compute() if is_lazy(X) else X)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         kind = self._local if self.__sklearn_is_fitted__() else type(self)
@@ -76,7 +76,8 @@ class OnCluster(BaseForest):
                 *(matrix, np.empty(0), self.row_weights_, self.rules_),
                 *(int(self.n_estimators), self._validation(), in_hand),
             )
-            self._grow_on(ClusterGrower(client, training), plan, batches)
+            self._grow_on(grower := ClusterGrower(client, training), plan, batches)
+            grower.close()
 
     def _grow_on(self, grower: ClusterGrower, plan: FitPlan, batches: Batches) -> None:
         def parts() -> Iterator[Forest]:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from distributed import as_completed
+from distributed import as_completed, wait
 
 from gpu_rf.dask.tasks import Future, place, submit_at
 from gpu_rf.dask.training import Training, Verdict
@@ -82,6 +82,11 @@ class ClusterGrower:
                 scoring = offer()
                 verdict = scoring.result() if first in window_ends else None
         return taken, verdict or offer(is_last=True).result()
+
+    def close(self) -> None:
+        """Have the workers give back their GPUs' memory."""
+        workers = self._copies.keys() & set(self._client.nthreads())
+        wait([self._submit(worker, Training.unload) for worker in workers])
 
     def _submit(self, worker: str, work: Any, *arguments: Any, **options: Any) -> Future:
         if worker not in self._copies:

@@ -36,10 +36,17 @@ def checked_features(X: Any) -> Any:
     return by_rows(X)
 
 
+def on_host(values: Any) -> Any:
+    """A Dask array with its chunks off the workers' GPUs, since a client may have none."""
+    if not isinstance(values, da.Array):
+        return values
+    return values.map_blocks(_on_host, meta=np.empty((0,) * values.ndim, values.dtype))
+
+
 def as_array(values: Any) -> Any:
-    """A Dask frame or series as a Dask array. Anything else is returned as it is."""
+    """A Dask collection as a Dask array on the host. Anything else is returned as it is."""
     is_frame = is_lazy(values) and not isinstance(values, da.Array)
-    return values.map_partitions(_on_host) if is_frame else values
+    return values.map_partitions(_on_host) if is_frame else on_host(values)
 
 
 def specimen(X: Any) -> Any:
@@ -59,7 +66,7 @@ def compute_together(client: Any, *arguments: Any) -> list[list[Future]]:
 
 def whole(client: Any, values: Any, parts: list[Future]) -> Future:
     """y or the weights, on one worker."""
-    return submit(client, _concatenate, parts) if parts else place(client, values)
+    return submit(client, _concatenate, parts) if parts else place(client, to_host(values))
 
 
 class Partitions:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpu_rf.backends.selection import to_host
 from gpu_rf.dask.allocator import reusing_memory
 from gpu_rf.dask.clusters import current_client
+from gpu_rf.dask.gpu_chunks import let_cupy_chunks_move
 from gpu_rf.dask.tasks import place
 from gpu_rf.estimators.base import BaseForest, Walk
 
@@ -22,7 +23,8 @@ def map_partitions(
     `empty` is the result for no rows. With no client, the graph holds the model, and any Dask
     scheduler computes it.
     """
-    client = client or current_client()
+    if client := client or current_client():
+        let_cupy_chunks_move(client)
     shared = place(client, model) if client else dask.delayed(model, pure=False, traverse=False)
     if isinstance(X, da.Array):
         parts, lengths = X.to_delayed().ravel(), X.chunks[0]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from gpu_rf.backends.host_codes import HostCodes
 from gpu_rf.backends.interface import Backend, Codes, Grower
+from gpu_rf.backends.selection import giving_back_memory
 from gpu_rf.dask.allocator import reusing_memory
 from gpu_rf.dask.tasks import worker_backend
 from gpu_rf.estimators.base import BaseForest
@@ -55,6 +56,13 @@ class Training:
         """Score those of all the parts so far that are new here. None if more are wanted."""
         with self._lock, reusing_memory():
             return self._keeper.offer([*parts, None] if is_last else [*parts])
+
+    @giving_back_memory()
+    def unload(self) -> None:
+        """Drop all that this worker has made of the fields."""
+        with self._lock:
+            for name in ("_keeper", "_grower", "_loaded"):
+                vars(self).pop(name, None)
 
     @cached_property
     def _backend(self) -> Backend:

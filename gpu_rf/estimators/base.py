@@ -10,7 +10,6 @@ A fit has four steps, which `_fit` takes on a draft of the estimator:
 All fitted state is plain data, except `_predictors`, which is made again when it is needed.
 """
 
-import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -26,7 +25,8 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from gpu_rf.backends.interface import Backend, Codes, Grower, Matrix, Predictor
-from gpu_rf.backends.selection import as_result, to_host
+from gpu_rf.backends.selection import as_result, giving_back_memory, to_host
+from gpu_rf.caller import warn
 from gpu_rf.estimators.data.inputs import (
     as_targets,
     as_weights,
@@ -72,6 +72,7 @@ class BaseForest(InspectionMixin, Storable, MultiOutputMixin, BaseEstimator, met
     _records: ClassVar = (Forest, GrowthRules, Criterion, Schema)
     _transient: ClassVar = ("_predictors",)
 
+    @giving_back_memory()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest. If that fails or is interrupted, the estimator stays as it was.
 
@@ -236,10 +237,7 @@ class BaseForest(InspectionMixin, Storable, MultiOutputMixin, BaseEstimator, met
                 "warm_start keeps."
             )
         if self.n_estimators == n_kept:
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.",
-                stacklevel=5,
-            )
+            warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
         return self.forest_
 
     def _check_kept_categories(self) -> None:
@@ -285,6 +283,7 @@ class BaseForest(InspectionMixin, Storable, MultiOutputMixin, BaseEstimator, met
     def _placement(self) -> Placement:
         return Placement.checked(self.device, self.n_jobs, self.max_device_memory)
 
+    @giving_back_memory()
     def _predict(self, X: Any, walk: Walk) -> Any:
         """What `walk` finds with the forest's predictor, where X lies."""
         if not self.__sklearn_is_fitted__():

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_rf.backends.common.leaf_index import Bags, LeafRows, leaf_dtype, slackened
 from gpu_rf.backends.common.weights import RowWeights
 from gpu_rf.backends.interface import Backend, Codes, LeafIndex, Matrix, Predictor
-from gpu_rf.backends.selection import to_host
+from gpu_rf.backends.selection import giving_back_memory, to_host
 from gpu_rf.estimators.leaf_lookup import LeafLookup
 from gpu_rf.estimators.plan import FitPlan
 from gpu_rf.estimators.regressor import RandomForestRegressor
@@ -52,6 +52,7 @@ class QuantileForestRegressor(RandomForestRegressor):
 
         return self._predict(X, find_quantiles)
 
+    @giving_back_memory()
     def oob_quantiles(self, quantiles: ArrayLike) -> NDArray[np.float64]:
         """Each training row's quantiles by the trees that left it out, without its own target.
 

@@ -9,6 +9,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.common.held_out import Groups, Loss
+from gpu_rf.backends.selection import giving_back_memory
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.out_of_bag.training_data import (
     NO_ROW_LEFT_OUT,
@@ -22,6 +23,7 @@ from gpu_rf.out_of_bag.training_data import (
 SUMS_AT_ONCE = 2**20
 
 
+@giving_back_memory()
 def oob_permutation_importance(
     forest: BaseForest,
     X: Any,

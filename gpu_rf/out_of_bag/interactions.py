@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.common.held_out import STEP_BITS, Groups, HeldOut, Loss, carry
 from gpu_rf.backends.host_memory import require_room
+from gpu_rf.backends.selection import giving_back_memory
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.estimators.parameters import is_integer, refuse
 from gpu_rf.out_of_bag.additive import additive_residuals
@@ -21,6 +22,7 @@ ONE = 2**STEP_BITS
 TARGETS_AT_ONCE = 16
 
 
+@giving_back_memory()
 def interaction_strength(
     forest: BaseForest, X: Any, y: Any, *, top_k: int | None = None
 ) -> NDArray[np.float64]:

@@ -15,7 +15,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpu_rf.backends.common.held_out import HeldOut
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.backends.selection import is_on_gpu, to_host
+from gpu_rf.backends.selection import (
+    as_matrix,
+    giving_back_memory,
+    is_on_gpu,
+    take_columns,
+    to_host,
+)
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.estimators.data.inputs import as_weights
 from gpu_rf.estimators.data.schema import Schema
@@ -71,6 +77,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.step = step
         self.min_features_to_select = min_features_to_select
 
+    @giving_back_memory()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run all rounds. The arguments are those of the forest's `fit`."""
         self._check_parameters()
@@ -112,12 +119,17 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """The kept columns. A data frame keeps its categories, and a GPU's array its device."""
-        is_frame = nw.dependencies.is_into_dataframe(X)
-        if not (is_frame or is_on_gpu(X)):
+        if is_on_gpu(X):
+            kept, matrix = self.get_support(indices=True), as_matrix(X)
+            if matrix.ndim != 2:
+                raise ValueError(f"X must be 2-D, and it has the shape {matrix.shape}.")
+            validate_data(self, matrix, skip_check_array=True, reset=False)
+            return take_columns(X, kept)
+        if not nw.dependencies.is_into_dataframe(X):
             return super().transform(X)
-        kept = self.get_support(indices=True).tolist()
+        kept = self.get_support(indices=True)
         validate_data(self, X, skip_check_array=True, reset=False)
-        return nw.from_native(X, eager_only=True)[:, kept].to_native() if is_frame else X[:, kept]
+        return nw.from_native(X, eager_only=True)[:, kept.tolist()].to_native()
 
     def _check_parameters(self) -> None:
         check_forest(self.forest)

@@ -34,7 +34,7 @@ def test_a_terminal_gets_a_bar(cli, monkeypatch):
 
 def test_both_backends_train_and_predict_alike(cli, cuda, monkeypatch):
     if isinstance(cuda, EmulatedDevice):
-        monkeypatch.setattr(cupy_device, "pool_bytes", lambda index: cuda.peak_bytes)
+        monkeypatch.setattr(cupy_device, "peak_bytes", lambda index: cuda.peak_bytes)
     cli.train()
     cli.train("--device cuda --report report.json", out="gpu.npz")
     assert_same_model("gpu.npz")

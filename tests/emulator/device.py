@@ -168,6 +168,9 @@ class EmulatedDevice:
         self.synchronize()
         return self.read(array)
 
+    def take_columns(self, array: UserArray, columns: NDArray[np.intp]) -> EmulatedArray:
+        return self.upload(self._values(array._array)[:, columns])
+
     def export(self, array: EmulatedArray, like: Any) -> UserArray:
         self._values(array)
         return UserArray(array)

@@ -12,6 +12,7 @@ from gpu_rf.backends.common.leaf_index import LeafRows
 from gpu_rf.backends.common.shapley import ShapPlan
 from gpu_rf.backends.cuda.analysis.leaf_index import CudaLeafIndex, find_leaves
 from gpu_rf.backends.cuda.analysis.shapley import CudaExplainer
+from gpu_rf.backends.cuda.chunks import needing_room
 from gpu_rf.backends.cuda.device import Device
 from gpu_rf.backends.cuda.encoding import loading
 from gpu_rf.backends.cuda.encoding.binning import CudaCodes
@@ -69,15 +70,18 @@ class CudaBackend:
     ) -> CudaGrower:
         return CudaGrower(self.device, self.shapes, codes, targets, rules, weights)
 
+    @needing_room("the forest")
     def predictor(self, forest: Forest) -> CudaPredictor:
         return CudaPredictor(self.device, self.shapes, forest)
 
     def find_leaves(self, predictor: Predictor, X: Matrix, out: NDArray[Any]) -> None:
         find_leaves(self.device, self.shapes, predictor, X, out)
 
+    @needing_room("the index of the rows in each leaf")
     def leaf_index(self, rows: LeafRows) -> CudaLeafIndex:
         return CudaLeafIndex(self.device, self.shapes, rows)
 
+    @needing_room("the forest")
     def explainer(self, plan: ShapPlan) -> CudaExplainer:
         return CudaExplainer(self.device, self.shapes, plan)
 
@@ -93,6 +97,7 @@ class CudaBackend:
             return codes.select(features)
         return select_features(self.device, self.shapes, codes, features)
 
+    @needing_room("the out-of-bag votes")
     def tally(self, codes: CudaCodes | HostCodes, held_out: HeldOut, voting: Voting) -> Tally:
         # Trees still have to grow beside it.
         is_large = 3 * codes.n_rows * tally_bytes_per_row(held_out) > self.device.free_memory()
@@ -102,6 +107,7 @@ class CudaBackend:
         fit = DeviceFit(self.device, self.shapes, codes, held_out, held_out.row_values)
         return CudaTally(fit, voting)
 
+    @needing_room("the training targets")
     def shuffler(
         self,
         codes: CudaCodes | HostCodes,
@@ -116,6 +122,7 @@ class CudaBackend:
         fit = DeviceFit(self.device, self.shapes, codes, held_out, row_values)
         return CudaShuffler(fit, groups, loss)
 
+    @needing_room("the residuals")
     def residuals(
         self, codes: CudaCodes | HostCodes, held_out: HeldOut, start: NDArray[Any]
     ) -> Residuals:

@@ -1,11 +1,11 @@
-"""A real GPU. This is the only module that imports CuPy, and it does so on first use."""
+"""A real GPU. Only this module and `cupy_memory` import CuPy, and they do so on first use."""
 
-import math
 import os
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpu_rf.backends.cuda import transfer
+from gpu_rf.backends.cuda import cupy_memory, transfer
 from gpu_rf.backends.cuda.device import Device, DeviceArray, Event
 from gpu_rf.kernels import COMPILE_OPTIONS, Kernel, Variant
 
@@ -22,8 +22,6 @@ from gpu_rf.kernels import COMPILE_OPTIONS, Kernel, Variant
 OLDEST_CUPY = (14, 2)
 
 _HOST_ALLOC_PORTABLE = 1
-# CuPy's pool rounds sizes up to this.
-_GRANULE = 512
 # CuPy hands CUB's scan its length as an int.
 _MAX_SCAN = 2**31 - 1
 
@@ -40,8 +38,8 @@ def check_gpu(index: int) -> None:
     if os.environ.get("CUPY_CACHE_IN_MEMORY", "0") != "1":
         folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
         tempfile.TemporaryFile(dir=folder).close()
-    with _current(index):
-        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe", COMPILE_OPTIONS).compile()
+    probe = cupy.RawKernel('extern "C" __global__ void probe() {}', "probe", COMPILE_OPTIONS)
+    _on_new_thread(index, probe.compile)
 
 
 def count_gpus() -> int:
@@ -50,12 +48,18 @@ def count_gpus() -> int:
     return int(cupy.cuda.runtime.getDeviceCount())
 
 
-def pool_bytes(index: int) -> int:
-    """What CuPy's pool has taken from a GPU. It keeps freed blocks, so this is also its peak."""
-    import cupy
+def peak_bytes(index: int) -> int:
+    """The most that CuPy's pool has held of a GPU's memory, when any of our work ended."""
+    uses = cupy_memory.pool_uses.copy()
+    return max((use.peak_bytes for (gpu, _), use in uses.items() if gpu == index), default=0)
 
-    with _current(index):
-        return int(cupy.get_default_memory_pool().total_bytes())
+
+def give_back_memory() -> None:
+    """Let other libraries and processes have the memory that our work has freed."""
+    for (index, _), use in cupy_memory.pool_uses.copy().items():
+        if use.grown_bytes > cupy_memory.KEPT_BYTES:
+            with _current(index):
+                use.give_back()
 
 
 def versions() -> dict[str, str]:
@@ -86,7 +90,7 @@ class CupyDevice:
         self.index = index
         self.max_memory = max_memory
         self._gpu = _gpu(index)
-        self._budget = None if max_memory is None else _Budget(cupy, index, max_memory)
+        self._budget = None if max_memory is None else cupy_memory.Budget(max_memory)
 
     def __eq__(self, other: object) -> bool:
         """Equal handles can stand in for each other, so caches may be keyed by them."""
@@ -109,24 +113,15 @@ class CupyDevice:
             if callers.ptr != own.ptr:
                 own.wait_event(self._event(callers))
             try:
-                with own:
-                    if self._budget is None:
-                        yield
-                    else:  # As the thread's allocator, it also sees the workspace of sorts.
-                        with cuda.using_allocator(self._budget.allocate):
-                            yield
+                with own, cupy_memory.allocating(self.index, self._budget):
+                    yield
             finally:
                 if callers.ptr != own.ptr:
                     callers.wait_event(self._event(own))
 
     def free_memory(self) -> int:
-        pool = self._cupy.get_default_memory_pool()
-        free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        if pool_limit := pool.get_limit():
-            free = min(free, pool_limit - pool.used_bytes())
-        if self._budget is not None:
-            free = min(free, self._budget.free_bytes)
-        return max(0, free)
+        free = cupy_memory.free_bytes()
+        return free if self._budget is None else min(free, self._budget.free_bytes)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         return self._cupy.ndarray(shape, dtype)
@@ -190,10 +185,11 @@ class CupyDevice:
         self._cupy.cuda.get_current_stream().synchronize()
 
     def adopt(self, array: Any) -> DeviceArray:
-        if not isinstance(array, self._cupy.ndarray):  # `activate` waited for CuPy's stream.
-            array = self._cupy.from_dlpack(array)
-        self._is_contiguous(array)
+        array = self._view(array)
         return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array
+
+    def take_columns(self, array: Any, columns: NDArray[np.intp]) -> DeviceArray:
+        return self._view(array).take(self.upload(columns), axis=1)
 
     def fetch(self, array: Any) -> NDArray[Any]:
         return self.adopt(array).get(order="A")
@@ -211,8 +207,8 @@ class CupyDevice:
 
     def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
         cuda = self._cupy.cuda
-        with _current(self.index):
-            memory = cuda.PinnedMemory(n_bytes, _HOST_ALLOC_PORTABLE)
+        cuda.runtime.setDevice(self.index)
+        memory = cuda.PinnedMemory(n_bytes, _HOST_ALLOC_PORTABLE)
         return np.frombuffer(cuda.PinnedMemoryPointer(memory, 0), np.uint8, n_bytes)
 
     def copy_in(self, target: DeviceArray, pinned: NDArray[Any], after: Event) -> Event:
@@ -234,10 +230,16 @@ class CupyDevice:
     def _copy_on(
         self, stream: Any, copy: Callable[..., None], pinned: NDArray[Any], after: Event
     ) -> Event:
-        with _current(self.index):
-            stream.wait_event(after)
-            copy(pinned.ctypes.data, pinned.nbytes, stream)
-            return self._event(stream)
+        self._cupy.cuda.runtime.setDevice(self.index)
+        stream.wait_event(after)
+        copy(pinned.ctypes.data, pinned.nbytes, stream)
+        return self._event(stream)
+
+    def _view(self, array: Any) -> DeviceArray:
+        if not isinstance(array, self._cupy.ndarray):  # `activate` waited for CuPy's stream.
+            array = self._cupy.from_dlpack(array)
+        self._is_contiguous(array)
+        return array
 
     def _event(self, stream: Any) -> Event:
         return stream.record(self._cupy.cuda.Event(disable_timing=True))
@@ -272,17 +274,43 @@ class CupyDevice:
 
 @contextmanager
 def _current(index: int) -> Iterator[None]:
-    """Unlike `cupy.cuda.Device`, a fresh thread does not start GPU 0 by going back to it."""
-    from cupy import cuda
+    """Make a GPU current on this thread for a while, and then the one that was.
 
-    previous = cuda.runtime.getDevice()
-    had_context = cuda.driver.ctxGetCurrent()
-    cuda.runtime.setDevice(index)
+    To go back by `cudaSetDevice`, as `cupy.cuda.Device` does, would start GPU 0 in a process that
+    never uses it, and take hundreds of its megabytes. Switching the driver's context does not.
+    """
+    from cupy.cuda import driver, runtime
+
+    previous = runtime.getDevice()
+    if previous == index:
+        runtime.setDevice(index)  # The thread may have no context yet.
+        yield
+        return
+    previous_context = driver.ctxGetCurrent()
+    driver.ctxSetCurrent(_context(index))
     try:
         yield
     finally:
-        if had_context and previous != index:
-            cuda.runtime.setDevice(previous)
+        driver.ctxSetCurrent(previous_context)
+        if runtime.getDevice() != previous:  # CuPy has called `cudaSetDevice` meanwhile.
+            runtime.setDevice(previous)
+
+
+@cache
+def _context(index: int) -> int:
+    """The context that the CUDA runtime uses for a GPU."""
+    from cupy.cuda import driver
+
+    return int(_on_new_thread(index, driver.ctxGetCurrent))
+
+
+def _on_new_thread(index: int, work: Callable[[], Any]) -> Any:
+    """Do something with a GPU current, and leave the calling thread as it is."""
+    from cupy.cuda import runtime
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(runtime.setDevice, index).result()
+        return thread.submit(work).result()
 
 
 @dataclass
@@ -317,41 +345,6 @@ def _gpu(index: int) -> _Gpu:
         return _Gpu(
             n_multiprocessors, cuda.Stream(non_blocking=True), cuda.Stream(non_blocking=True)
         )
-
-
-class _Budget:
-    """Counts what one handle holds of the process's pool, and refuses to pass a limit."""
-
-    def __init__(self, cupy: Any, index: int, limit: int) -> None:
-        self._cuda, self._index, self._limit = cupy.cuda, index, limit
-        self._pool = cupy.get_default_memory_pool()
-        # Reentrant, because the garbage collector may end a lease while this is held.
-        self.lock = threading.RLock()
-        self.free_bytes = limit
-
-    def allocate(self, n_bytes: int) -> Any:
-        rounded = math.ceil(n_bytes / _GRANULE) * _GRANULE
-        with self.lock:
-            if rounded > self.free_bytes:
-                raise MemoryError(
-                    f"Out of memory allocating {rounded:,} bytes: {self.free_bytes:,} are left "
-                    f"of max_device_memory={self._limit:,}"
-                )
-            lease = _Lease(self, self._pool.malloc(n_bytes), rounded)
-        memory = self._cuda.UnownedMemory(lease.memory.ptr, n_bytes, lease, self._index)
-        return self._cuda.MemoryPointer(memory, 0)
-
-
-class _Lease:
-    """Lives as long as any array in its memory. CuPy's memory takes no weak reference."""
-
-    def __init__(self, budget: _Budget, memory: Any, n_bytes: int) -> None:
-        self._budget, self.memory, self._n_bytes = budget, memory, n_bytes
-        budget.free_bytes -= n_bytes
-
-    def __del__(self) -> None:
-        with self._budget.lock:
-            self._budget.free_bytes += self._n_bytes
 
 
 # Profiling

@@ -37,7 +37,7 @@ class Device(Protocol):
         """Make this device current on the calling thread."""
 
     def free_memory(self) -> int:
-        """The bytes that can still be allocated, within the budget if there is one."""
+        """About how many bytes can still be allocated, within the budget if there is one."""
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray: ...
 
@@ -91,10 +91,14 @@ class Device(Protocol):
     def fetch(self, array: Any) -> NDArray[Any]:
         """A host copy of what `adopt` would give."""
 
+    def take_columns(self, array: Any, columns: NDArray[np.intp]) -> DeviceArray:
+        """A copy of these columns of a caller's matrix, in its own dtype."""
+
     def export(self, array: DeviceArray, like: Any) -> Any:
         """A result in the type of the caller's array `like`, or else as a CuPy array."""
 
-    # Copies that overlap kernels, for `transfer`. Any thread may call the first three.
+    # Copies that overlap kernels, for `transfer`. The first three are for its own threads, and
+    # leave this GPU current there.
 
     def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
         """Page-locked host memory."""

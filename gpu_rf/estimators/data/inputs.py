@@ -4,7 +4,6 @@ An array that a backend can read is neither scanned nor copied. Backends find in
 they read them.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from sklearn.utils import check_array, column_or_1d
 from gpu_rf.backends.common.values import value_dtype
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import as_matrix, is_on_gpu, to_host
+from gpu_rf.caller import warn
 from gpu_rf.estimators.data.parquet_rows import ParquetRows, summarise_parquet
 from gpu_rf.estimators.data.schema import Schema
 from gpu_rf.estimators.data.summary import TableSummary, merge, summarise
@@ -109,14 +109,9 @@ def matching_table(schema: Schema, X: Any, device: str, owner: str) -> Tabular:
     else:
         table = read_table(X, device, may_hold_text=bool(schema.kinds))
     if table.names and not schema.names:
-        warnings.warn(
-            f"X has feature names, but {owner} was fitted without feature names", stacklevel=5
-        )
+        warn(f"X has feature names, but {owner} was fitted without feature names")
     elif schema.names and not table.names:
-        warnings.warn(
-            f"X does not have valid feature names, but {owner} was fitted with feature names",
-            stacklevel=5,
-        )
+        warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
     table = schema.aligned(table, owner)
     return X.select(table.names or ()) if isinstance(X, ParquetTable) else source or table
 

@@ -54,6 +54,13 @@ def test_half_precision_is_widened(device, user_array):
     assert_array_equal(device.download(adopted), MATRIX, strict=True)
 
 
+@pytest.mark.parametrize("layout", ["C", "F", "strided"])
+def test_columns_are_taken_in_their_own_precision(device, user_array, layout):
+    host, columns = LAYOUTS[layout], np.array([0, 2])
+    taken = device.take_columns(user_array(host), columns)
+    assert_array_equal(device.fetch(taken), host[:, columns], strict=True)
+
+
 def test_a_budget_counts_arrays_and_workspace(cuda):
     device = cupy_device.open_device(0, 2**20)
     assert device == cupy_device.open_device(0, 2**20) != cupy_device.open_device(0)
@@ -66,26 +73,3 @@ def test_a_budget_counts_arrays_and_workspace(cuda):
             device.argsort(held)
         del held
         assert device.free_memory() == 2**20
-
-
-@pytest.mark.gpu
-def test_work_on_the_callers_stream_is_waited_for():
-    import cupy
-
-    device = cupy_device.open_device(0)
-    with cupy.cuda.Stream(non_blocking=True):
-        array = cupy.zeros(2**24, np.int32)
-        for _ in range(200):
-            array += 1
-        with device.activate():
-            assert device.download(device.adopt(array)[-1:]) == 200
-
-
-@pytest.mark.gpu
-def test_launches_can_be_timed():
-    device = cupy_device.open_device(0)
-    with device.activate(), cupy_device.timed_launches() as times:
-        array = device.zeros(1000, np.uint32)
-        device.sort(array)
-        device.cumsum(array)
-    assert [name for name, seconds in times if seconds > 0] == ["sort", "cumsum"]

@@ -1,7 +1,7 @@
 """The host side of kernels/analysis/leaf_index.cu, quantiles.cu and neighbours.cu."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.common.held_out import TREES_AT_ONCE
 from gpu_rf.backends.common.leaf_index import Bags, LeafRows
+from gpu_rf.backends.cuda.chunks import empty_result, fill_rows, map_chunks, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD, map_rows
@@ -26,19 +27,13 @@ def find_leaves(
 ) -> None:
     """Leaves are narrowed before they cross the bus."""
 
-    def narrow_leaves(rows: DeviceArray) -> DeviceArray:
+    def narrow_leaves(rows: DeviceArray, narrow: DeviceArray) -> None:
         leaves = predictor.apply(rows)
-        narrow = device.empty(leaves.shape, out.dtype)
         kernel = kernels_of("analysis/leaf_index.cu")["narrow_leaves"]
         _launch(device, shapes, kernel, leaves.size, leaves, leaves.size, out.itemsize, narrow)
-        return narrow
 
     step = _chunk_rows(device, shapes, X, out[:1].nbytes, held=8 * out.shape[1])
-    if isinstance(X, np.ndarray):
-        map_rows(device, X, step, narrow_leaves, out)
-        return
-    for start in range(0, len(out), step):
-        out[start : start + step] = device.download(narrow_leaves(X[start : start + step]))
+    fill_rows(device, X, step, narrow_leaves, out)
 
 
 class CudaLeafIndex:
@@ -61,37 +56,29 @@ class CudaLeafIndex:
         most_keys = min(shapes.sorted_values, device.free_memory() // (2 * BYTES_PER_KEY))
         most_trees = MAX_BATCH_NODES // int(source.tree_size.max())
         step = max(1, min(most_keys // len(source.leaves), most_trees))
-        for first in range(0, n_trees, step):
-            self._index_trees(rows, first, min(first + step, n_trees))
+        map_chunks(n_trees, step, partial(self._index_trees, rows), "the index of one tree")
 
     def quantiles(self, predictor: Predictor, X: Matrix, levels: NDArray[np.float64]) -> Any:
         device, find = self._device, self._quantile_finder(levels)
-        shape = (X.shape[0], self._n_outputs, len(levels))
+        out = empty_result(device, X, (self._n_outputs, len(levels)), np.float64)
         row_bytes = 8 * self._n_outputs * len(levels)
         step = _chunk_rows(device, self._shapes, X, row_bytes, held=8 * self._source.n_trees)
-        if isinstance(X, np.ndarray):
-            return map_rows(
-                device, X, step, lambda rows: find(predictor.apply(rows), 0), np.empty(shape)
-            )
-        out = device.empty(shape, np.float64)
-        for start in range(0, shape[0], step):
-            rows = slice(start, start + step)
-            device.copy(out[rows], find(predictor.apply(X[rows]), 0))
-        return out
+        return fill_rows(device, X, step, lambda rows, part: find(predictor.apply(rows), part), out)
 
     def left_out_quantiles(self, bags: Bags, levels: NDArray[np.float64]) -> NDArray[np.float64]:
         device, leaves = self._device, self._source.leaves
         own = self._mark_bags(bags), device.upload(self._source.members_of_rows())
-        find, n_done = self._quantile_finder(levels, *own), 0
-
-        def find_next(chunk: DeviceArray) -> DeviceArray:
-            nonlocal n_done
-            n_done += chunk.shape[0]
-            return find(chunk, n_done - chunk.shape[0])
-
+        find = self._quantile_finder(levels, *own)
         out = np.empty((len(leaves), self._n_outputs, len(levels)))
+
+        def find_chunk(rows: slice) -> None:
+            part = device.empty(out[rows].shape, out.dtype)
+            find(device.upload(leaves[rows]), part, rows.start)
+            out[rows] = device.download(part)
+
         step = _chunk_rows(device, self._shapes, leaves, out[:1].nbytes)
-        return map_rows(device, leaves, step, find_next, out)
+        map_chunks(len(leaves), step, find_chunk, "the work on one row")
+        return out
 
     def nearest(self, leaves: NDArray[Any], n_nearest: int) -> NDArray[np.uint64]:
         device, shapes, source = self._device, self._shapes, self._source
@@ -113,9 +100,12 @@ class CudaLeafIndex:
         )
         in_memory = device.free_memory() // (4 * (strand.itemsize * n_strands + 8 * n_candidates))
         n_resident = shapes.neighbour_blocks_per_multiprocessor * device.n_multiprocessors
-        n_blocks = max(1, min(n_resident, in_memory, len(leaves)))
-        strands = device.empty((n_blocks, n_strands), strand)
-        candidates = device.empty((n_blocks, n_candidates), np.uint64)
+        strands, candidates = shrinking(
+            min(n_resident, in_memory, len(leaves)),
+            lambda n: (device.empty((n, n_strands), strand), device.empty((n, n_candidates), "u8")),
+            "the neighbours of one row",
+        )
+        n_blocks = strands.shape[0]
 
         def find_nearest(chunk: DeviceArray) -> DeviceArray:
             nearest = device.zeros((chunk.shape[0], n_nearest), np.uint64)
@@ -131,7 +121,11 @@ class CudaLeafIndex:
         # Short launches, so that Ctrl-C is heard even when leaves are huge.
         visits = int(self._typical_leaf_size * source.n_trees)
         step = min(step, max(n_blocks, shapes.neighbour_launch_visits // visits))
-        return map_rows(device, leaves, step, find_nearest, out)
+        return shrinking(
+            min(step, len(leaves)),
+            lambda size: map_rows(device, leaves, size, find_nearest, out),
+            "the work on one row",
+        )
 
     @cached_property
     def _typical_leaf_size(self) -> float:
@@ -139,7 +133,8 @@ class CudaLeafIndex:
         sizes = np.bincount(self._source.leaves[:, 0]).astype(np.float64)
         return float(sizes @ sizes / sizes.sum())
 
-    def _index_trees(self, rows: DeviceArray, first: int, end: int) -> None:
+    def _index_trees(self, rows: DeviceArray, trees: slice) -> None:
+        first, end = trees.start, trees.stop
         device, kernels = self._device, kernels_of("analysis/leaf_index.cu")
         n_members, bounds = self._source.n_members, self._node_bounds
         leaves = device.upload(self._source.leaves[:, first:end])
@@ -168,18 +163,16 @@ class CudaLeafIndex:
         levels: NDArray[np.float64],
         bags: DeviceArray | None = None,
         members_of_rows: DeviceArray | None = None,
-    ) -> Callable[[DeviceArray, int], DeviceArray]:
+    ) -> Callable[..., None]:
         device_levels, source = self._device.upload(levels), self._source
 
-        def find_quantiles(leaves: DeviceArray, first_row: int) -> DeviceArray:
-            out = self._device.empty((leaves.shape[0], self._n_outputs, len(levels)), np.float64)
+        def find_quantiles(leaves: DeviceArray, out: DeviceArray, first_row: int = 0) -> None:
             self._launch(
                 kernels_of("analysis/quantiles.cu")["find_quantiles"], out.size * WARP_SIZE, leaves,
                 self._roots, self._shape(leaves), self._starts, self._members, self._running,
                 self._values, source.tree_share, device_levels, len(levels), bags, members_of_rows,
                 self._weights, first_row, len(source.leaves), out,
             )  # fmt: skip
-            return out
 
         return find_quantiles
 

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.common.shapley import POINTS, ShapPlan
 from gpu_rf.backends.common.values import infinity_error
+from gpu_rf.backends.cuda.chunks import empty_result, fill_rows, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.predicting.packing import MAX_NODES, pack_forest
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
-from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD, map_rows
+from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD
 from gpu_rf.backends.host_memory import as_size
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.kernels import kernels_of, struct_dtype
@@ -54,29 +55,21 @@ class CudaExplainer:
         device, (n_rows, n_features) = self._device, X.shape
         row_shape = n_features, len(self._plan.columns.unit)
         row_bytes, on_host = 8 * n_features * row_shape[1], isinstance(X, np.ndarray)
-        if on_host:
-            values = np.empty((n_rows, *row_shape)) if out is None else out
-        elif n_rows * row_bytes > (free := device.free_memory()):
+        if not on_host and n_rows * row_bytes > (free := device.free_memory()):
             raise MemoryError(
                 f"The SHAP values need {as_size(n_rows * row_bytes)} on the GPU that X is on, and "
                 f"{as_size(free)} is free. Explain fewer rows at a time, or pass X from the host."
             )
-        else:
-            values = device.empty((n_rows, *row_shape), np.float64)
+        values = empty_result(device, X, row_shape, np.float64) if out is None else out
         stacks, flag = self._stacks(n_rows), device.zeros(1, np.uint32)
         step = self._chunk_rows(on_host * (row_bytes + n_features * X.dtype.itemsize))
 
-        def compute(rows: DeviceArray) -> DeviceArray:
-            part = device.empty((rows.shape[0], *row_shape), np.float64)
+        def explain(rows: DeviceArray, part: DeviceArray) -> None:
             self._explain(rows, flag, stacks, part)
-            return part
-
-        if on_host:
-            map_rows(device, X, step, compute, values)
-        else:
-            for start in range(0, n_rows, step):
-                self._explain(X[start : start + step], flag, stacks, values[start : start + step])
+            if not on_host:
                 device.synchronize()  # Or Ctrl-C would leave minutes of work in the queue.
+
+        fill_rows(device, X, step, explain, values)
         if column_after := int(device.download(flag)[0]):
             raise infinity_error(column_after - 1)
         return values
@@ -90,7 +83,9 @@ class CudaExplainer:
             device.n_multiprocessors * self._shapes.shap_blocks,
             device.free_memory() // (4 * block_bytes),
         )
-        return device.empty((max(n_blocks, 1), block_bytes // 8), np.float64)
+        return shrinking(
+            n_blocks, lambda n: device.empty((n, block_bytes // 8), np.float64), "a tree's paths"
+        )
 
     def _chunk_rows(self, streamed: int) -> int:
         """Whole tiles if they fit, given the bytes that are copied for each row."""

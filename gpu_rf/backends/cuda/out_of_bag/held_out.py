@@ -1,12 +1,14 @@
 """Trees as they see codes, and the rows that they left out. The host side of held_out.cuh."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gpu_rf.backends.common.held_out import TREES_AT_ONCE, HeldOut
+from gpu_rf.backends.cuda.chunks import Result, map_chunks, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import CudaCodes
 from gpu_rf.backends.cuda.encoding.codes import find_code_thresholds
@@ -27,6 +29,15 @@ def trees_at_once(device: Device, forest: Forest, held_out: HeldOut) -> int:
     tree_bytes += (14 * len(forest.leaf_class) + forest.level_rank.nbytes) // forest.n_trees
     in_memory = (device.free_memory() - 8 * held_out.n_rows) // (2 * tree_bytes)
     return max(1, min(TREES_AT_ONCE, in_memory, MAX_LISTED // held_out.n_rows))
+
+
+def map_trees(work: Callable[[Forest, int], Result], part: Forest, first_tree: int) -> list[Result]:
+    """`[work(part, first_tree)]`, or the results of smaller parts if memory runs out."""
+
+    def work_on(trees: slice) -> Result:
+        return work(part.trees(trees.start, trees.stop), first_tree + trees.start)
+
+    return map_chunks(part.n_trees, part.n_trees, work_on, "one tree and its out-of-bag rows")
 
 
 class DeviceFit:
@@ -65,6 +76,11 @@ class DeviceFit:
     def unmarked_bags(self) -> DeviceArray:
         return self.device.zeros(self.held_out.n_rows, np.uint64)
 
+    def zeroed_copies(self, shape: tuple[int, ...], dtype: DTypeLike, n_words: int) -> DeviceArray:
+        """As many copies of some sums as fit `n_words`, so that fewer atomics meet at each."""
+        n_copies = min(n_words, self.device.free_memory() // 64) // prod(shape)
+        return shrinking(n_copies, lambda n: self.device.zeros((n, *shape), dtype), "the sums")
+
     def kernels(self, file: str, key_type: str = "u32") -> Any:
         return kernels_of(file, Code=self.code_type, NodeKey=key_type)
 
@@ -93,9 +109,8 @@ class CodeTrees:
         thresholds = fit.code_thresholds(part)
         packed = pack_forest(device, fit.shapes, held_out.with_code_ranks(part), thresholds)
         self._packed, self._kernels = packed, fit.kernels(file, packed.key_type)
-        n_words = min(fit.shapes.spread_sums, device.free_memory() // 64)
-        n_copies = max(1, min(n_words // prod(shape), held_out.n_rows))
-        self.sums = device.zeros((n_copies, *shape), np.int64)
+        n_words = min(fit.shapes.spread_sums, held_out.n_rows * prod(shape))
+        self.sums = fit.zeroed_copies(shape, np.int64, n_words)
         arrays = {
             name: getattr(packed, name) for name in ("nodes", "roots", "leaf_means", "vote_lists")
         }
@@ -104,7 +119,7 @@ class CodeTrees:
             first_tree=first_tree, levels=packed.level_ranks, n_trees=part.n_trees,
             n_rows=held_out.n_rows, n_draws=held_out.n_draws, n_outputs=held_out.n_outputs,
             n_classes=held_out.n_classes, row_stride=fit.codes.matrix.shape[1],
-            feature_bits=packed.feature_bits, n_copies=n_copies,
+            feature_bits=packed.feature_bits, n_copies=self.sums.shape[0],
         )  # fmt: skip
         self.bags: DeviceArray = fit.unmarked_bags()
         self.launch("mark_bags", held_out.n_draws, self.bags)

@@ -1,6 +1,5 @@
 """The passes over the rows that fit an additive model. The host side of residuals.cu."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -55,8 +54,7 @@ class CudaResiduals:
 
     def _zeroed_copies(self, *shape: int) -> DeviceArray:
         # The host waits for every download, so these take a small part of the usual words.
-        n_words = min(self._fit.shapes.spread_sums // 8, self._device.free_memory() // 64)
-        return self._device.zeros((max(1, n_words // prod(shape)), *shape), np.uint64)
+        return self._fit.zeroed_copies(shape, np.uint64, self._fit.shapes.spread_sums // 8)
 
     def _total(self, copies: DeviceArray) -> Ints:
         return np.asarray(self._device.download(copies).view(np.int64).sum(axis=0))

@@ -1,10 +1,12 @@
 """What trees lose when features are shuffled. The host side of kernels/out_of_bag/shuffling.cu."""
 
+from functools import partial, reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.common.held_out import Groups, Loss
-from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit
+from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit, map_trees
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import struct_dtype
@@ -20,15 +22,18 @@ class CudaShuffler:
         self._first_features = fit.device.upload(groups.first_feature)
 
     def shuffle_groups(self, part: Forest, first_tree: int) -> tuple[Ints, Ints]:
-        return self._shuffle("shuffle_groups", part, first_tree, part.n_trees)
+        found = map_trees(partial(self._shuffle, "shuffle_groups"), part, first_tree)
+        sums, n_rows = zip(*found, strict=True)
+        return np.concatenate(sums), np.concatenate(n_rows)
 
     def shuffle_pairs(self, part: Forest, first_tree: int) -> tuple[Ints, Ints]:
-        return self._shuffle("shuffle_pairs", part, first_tree, self._n_groups)
+        found = map_trees(partial(self._shuffle, "shuffle_pairs"), part, first_tree)
+        sums, n_rows = zip(*found, strict=True)
+        return reduce(np.add, sums), np.concatenate(n_rows)
 
-    def _shuffle(
-        self, kernel: str, part: Forest, first_tree: int, height: int
-    ) -> tuple[Ints, Ints]:
+    def _shuffle(self, kernel: str, part: Forest, first_tree: int) -> tuple[Ints, Ints]:
         fit, device, n_rows = self._fit, self._fit.device, self._fit.held_out.n_rows
+        height = part.n_trees if kernel == "shuffle_groups" else self._n_groups
         shape = (height, self._n_groups, part.n_outputs, 2)
         trees = CodeTrees(fit, "out_of_bag/shuffling.cu", part, first_tree, shape)
 

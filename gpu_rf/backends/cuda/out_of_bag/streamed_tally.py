@@ -1,6 +1,7 @@
 """Out-of-bag votes for codes on the host. Chunks of rows visit the GPU with their votes so far."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.common.held_out import HeldOut
+from gpu_rf.backends.cuda.chunks import Result, map_chunks
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import padded_row_bytes
 from gpu_rf.backends.cuda.growing.streaming import StreamedCodes
@@ -64,28 +66,31 @@ class StreamedTally:
                 bags[drawn] |= np.uint64(1 << tree)
         thresholds = find_code_thresholds(self._codes.host.as_columns(), part)
 
-        terms = np.zeros((part.n_trees, held_out.n_terms), np.int64)
-        for rows in self._chunks():
+        def add_to(rows: slice) -> NDArray[np.int64]:
             fit = self._fit(rows)
             fit.thresholds, fit.bags = thresholds, bags[rows]
             tally = self._resumed(fit, rows)
-            terms += tally.add(part, first_tree)
+            terms = tally.add_at_once(part, first_tree)
             for kept, array in zip(self._state, tally.state, strict=True):
                 kept[rows] = self._device.download(array)
-            del fit, tally, array
-        return terms
+            return terms
+
+        return np.asarray(np.sum(self._map_rows(add_to), axis=0))
 
     def predictions(self) -> NDArray[np.float64]:
         held_out = self._held_out
         found = np.empty((held_out.n_rows, held_out.n_classes or held_out.n_outputs))
-        for rows in self._chunks():
+
+        def predict(rows: slice) -> None:
             found[rows] = self._resumed(self._fit(rows), rows).predictions()
+
+        self._map_rows(predict)
         return found
 
-    def _chunks(self) -> list[slice]:
+    def _map_rows(self, work: Callable[[slice], Result]) -> list[Result]:
         row_bytes = padded_row_bytes(self._codes.host.rows[0].nbytes)
-        n_rows = max(1, self._room() // (row_bytes + tally_bytes_per_row(self._held_out)))
-        return [slice(at, at + n_rows) for at in range(0, self._held_out.n_rows, n_rows)]
+        step = self._room() // (row_bytes + tally_bytes_per_row(self._held_out))
+        return map_chunks(self._held_out.n_rows, step, work, "the trees and one row's votes")
 
     def _room(self) -> int:
         return min(MAX_CHUNK_BYTES, int(CHUNK_SHARE * self._device.free_memory()))

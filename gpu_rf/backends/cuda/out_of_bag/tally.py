@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit
+from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit, map_trees
 from gpu_rf.backends.interface import Voting
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import struct_dtype
@@ -38,6 +38,10 @@ class CudaTally:
         return [self._n_votes, self._totals, *tops]
 
     def add(self, part: Forest, first_tree: int) -> NDArray[np.int64]:
+        return np.concatenate(map_trees(self.add_at_once, part, first_tree))
+
+    def add_at_once(self, part: Forest, first_tree: int) -> NDArray[np.int64]:
+        """If memory runs out, no vote has been added."""
         held_out = self._fit.held_out
         trees = CodeTrees(
             self._fit, "out_of_bag/tally.cu", part, first_tree, (part.n_trees, held_out.n_terms)
@@ -55,11 +59,8 @@ class CudaTally:
 
     def predictions(self) -> NDArray[np.float64]:
         fit, totals = self._fit, self._totals
-        kernels, n_rows, n_outputs = (
-            fit.kernels("out_of_bag/tally.cu"),
-            totals.shape[0],
-            fit.held_out.n_outputs,
-        )
+        kernels = fit.kernels("out_of_bag/tally.cu")
+        n_rows, n_outputs = totals.shape[0], fit.held_out.n_outputs
         found = fit.device.empty(totals.shape, np.float64)
         if fit.held_out.n_classes:
             kernel, args = kernels["read_votes"], (n_rows, fit.tables["class_starts"])

@@ -8,11 +8,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpu_rf.backends.common.outputs import output_axis
 from gpu_rf.backends.common.values import infinity_error
+from gpu_rf.backends.cuda.chunks import empty_result, fill_rows
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.predicting.packing import pack_forest
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
-from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD, map_rows
+from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD
 from gpu_rf.backends.interface import Matrix, Voting
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of, struct_dtype
@@ -120,22 +121,10 @@ class CudaPredictor:
     ) -> Any:
         """A result where X lies, chunk by chunk. `fill` allocates `scratch` bytes for each row."""
         device, n_rows = self._device, X.shape[0]
-        flag = device.zeros(1, np.uint32)
-
-        def compute(rows: DeviceArray) -> DeviceArray:
-            part = device.empty((rows.shape[0], *row_shape), dtype)
-            fill(rows, flag, part)
-            return part
-
-        if isinstance(X, np.ndarray):
-            out = np.empty((n_rows, *row_shape), dtype)
-            streamed = (X.nbytes + out.nbytes) // max(n_rows, 1)
-            map_rows(device, X, self._chunk_rows(n_rows, streamed, scratch), compute, out)
-        else:
-            out = device.empty((n_rows, *row_shape), dtype)
-            step = self._chunk_rows(n_rows, 0, scratch)
-            for start in range(0, n_rows, step):
-                fill(X[start : start + step], flag, out[start : start + step])
+        out, flag = empty_result(device, X, row_shape, dtype), device.zeros(1, np.uint32)
+        streamed = (X.nbytes + out.nbytes) // max(n_rows, 1) if isinstance(X, np.ndarray) else 0
+        step = self._chunk_rows(n_rows, streamed, scratch)
+        fill_rows(device, X, step, lambda rows, part: fill(rows, flag, part), out)
         if column_after := int(device.download(flag)[0]):
             raise infinity_error(column_after - 1)
         return out
