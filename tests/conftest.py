@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
@@ -6,21 +8,33 @@ from gpu_rf.backends import selection
 from gpu_rf.backends.cuda import cupy_device
 from tests.emulator import EmulatedDevice
 
-HAS_GPU = selection.Gpus().problem(0) is None
+GPU_PROBLEM = selection.Gpus().problem(0)
+HAS_GPU = GPU_PROBLEM is None
+HAS_STAND_IN = HAS_GPU and "tests.stand_in.gpus" in sys.modules
 DEVICES = ["emulator", *([pytest.param("gpu", marks=pytest.mark.gpu)] if HAS_GPU else [])]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if CuPy finds no GPU")
+
+
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: runs on a real GPU")
+    config.addinivalue_line("markers", "gpu: runs through CuPy, on a GPU or on the stand-in")
+    config.addinivalue_line("markers", "stand_in: needs two stand-in GPUs")
+    if config.getoption("--require-gpu") and not HAS_GPU:
+        raise pytest.UsageError(f"cuda:0 can't be used: {GPU_PROBLEM.cause}")
 
 
 def pytest_report_header():
-    return "devices: the emulator" + (" and cuda:0" if HAS_GPU else " only")
+    gpu = "a stand-in GPU" if HAS_STAND_IN else "cuda:0"
+    return "devices: the emulator" + (f" and {gpu}" if HAS_GPU else " only")
 
 
 def pytest_runtest_setup(item):
-    if not HAS_GPU and item.get_closest_marker("gpu"):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("stand_in") and not (HAS_STAND_IN and cupy_device.count_gpus() > 1):
+        pytest.skip("needs two stand-in GPUs")
 
 
 @pytest.fixture
