@@ -10,7 +10,6 @@ from tests.stand_in.entry_points import CudaError, Status
 from tests.stand_in.memory import access_to, array_at, block_at
 from tests.stand_in.streams import Stream
 
-
 _DTYPES = {"bool": "?", "float16": "f2", "float": "f4", "double": "f8", "signed char": "i1"}
 for n_bytes, c_type in {1: "char", 2: "short", 4: "int", 8: "long long"}.items():
     _DTYPES |= {c_type: f"i{n_bytes}", f"unsigned {c_type}": f"u{n_bytes}"}
