@@ -17,13 +17,14 @@ from benchmarks import options
 from benchmarks.gpu.steps import Finished, Step, run_steps
 from benchmarks.skips import skips_in
 from benchmarks.tables import table
+from benchmarks.timing.cases import SUITES
 from benchmarks.timing.harness import RESULTS_FILE, publish
 from benchmarks.timing.libraries import OURS, REFERENCE
 from benchmarks.timing.machine import labelled
 from benchmarks.timing.report import targets_table
 from benchmarks.timing.results import Results
 from benchmarks.timing.runner import ROOT
-from benchmarks.timing.targets import judge
+from benchmarks.timing.targets import GPU_FIRST_FIT_SECONDS, GPU_SECONDS, judge
 
 # Leaves time to start, and to draw the plot, within eight minutes.
 BUDGET_SECONDS = 460
@@ -53,6 +54,8 @@ def plan(
     headline = [*harness, "--cases=higgs-shape", "--libraries", OURS, REFERENCE]
     headline += [f"--time-limit={30 * stretch:g}"]
     peers = [*harness, "--cases=workloads", f"--time-limit={45 * stretch:g}"]
+    targeted = {case for case, _ in GPU_SECONDS} | set(GPU_FIRST_FIT_SECONDS)
+    timings = [*ours, "--cases", *(case.name for case in SUITES["full"] if case.name in targeted)]
     small_cases = [*module, "benchmarks.gpu.small_cases"]
     # CuPy probes for what a driver offers, and the refusals are no fault.
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
@@ -61,7 +64,7 @@ def plan(
         "parity": Step({"parity": small_cases}, 45),
         "headline": Step({"headline": headline}, 55),
         "tests": _tests_step(),
-        "timings": Step({"timings": [*ours, "--cases=workloads"]}, 110),
+        "timings": Step({"timings": timings}, 110),
         "profile": Step({"profile": [*module, "benchmarks.profile", *shared]}, 40),
         "sanitizer": Step(sanitizers, 50),
         "peers": Step({"peers": peers}, 120),
@@ -76,7 +79,7 @@ def _tests_step() -> Step:
     """The GPU tests, which take about 125 CPU seconds when the kernel cache is empty."""
     pytest = [sys.executable, "-m", "pytest", "-m", "gpu", "-q", "--tb=short"]
     pytest += ["-p", "no:cacheprovider", "-p", "benchmarks.gpu.optional_packages"]
-    pytest += ["--continue-on-collection-errors"]
+    pytest += ["--require-gpu", "--continue-on-collection-errors"]
     n_processes = min(joblib.cpu_count(), MAX_TEST_PROCESSES) if find_spec("xdist") else 1
     if n_processes == 1:
         return Step({"tests": pytest}, 155, needs="pytest")

@@ -78,6 +78,13 @@ def test_parity_and_the_headline_time_come_first(tmp_path):
     assert list(limits(tmp_path))[:2] == ["parity", "headline"]
 
 
+def test_the_timings_that_must_finish_are_those_with_a_target(tmp_path):
+    command = gpu_check.plan(tmp_path, tmp_path, tmp_path, 1)["timings"].commands["timings"]
+    cases = command[command.index("--cases") + 1 :]
+    assert cases[:5] == ["higgs-shape", "mnist", "covertype", "small", "small-empty-cache"]
+    assert cases[5:] == ["wide", "regression", "higgs-shape-5m"]
+
+
 def test_only_a_larger_budget_changes_the_limits(tmp_path):
     usual = limits(tmp_path)
     assert limits(tmp_path, 10) == usual
