@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent
 CACHE = FOLDER.parents[1] / "build" / "emulator"
 
 _COMMON = "-std=c++17 -march=x86-64-v2 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti"
-_RUNTIME_FLAGS = f"{_COMMON} -O2 -fcf-protection=none -U_FORTIFY_SOURCE -shared"
+_RUNTIME_FLAGS = f"{_COMMON} -O2 -flto -fcf-protection=none -U_FORTIFY_SOURCE -shared"
 _KERNEL_FLAGS = (
     f"{_COMMON} -O1 -g1 -w -fmax-errors=5 "
     "-fno-plt -fno-gnu-unique -fno-threadsafe-statics -fno-stack-protector "
@@ -62,9 +62,10 @@ def argument_sizes(kernel: Kernel) -> list[int]:
 @cache
 def runtime_library() -> Path:
     def build(output: Path) -> None:
-        _gxx(*_RUNTIME_FLAGS.split(), FOLDER / "runtime.cpp", "-o", output)
+        _gxx(*_RUNTIME_FLAGS.split(), FOLDER / "runtime.cpp", FOLDER / "races.cpp", "-o", output)
 
-    return _cached("runtime", _read("runtime.cpp", "runtime.h", "build.py"), build)
+    inputs = _read("runtime.cpp", "runtime.h", "races.cpp", "races.h", "build.py")
+    return _cached("runtime", inputs, build)
 
 
 def kernel_library(variant: Variant, architecture: int) -> Path:

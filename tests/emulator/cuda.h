@@ -143,26 +143,35 @@ REDUCTION(and, REDUCE_AND, unsigned)
 #endif
 #undef LINE
 
-// Atomics. A thread runs undisturbed between two waits, so plain code serves.
+// Atomics. A thread runs undisturbed between two waits, so plain code serves. It is hidden from the
+// instrumentation, which would report a plain read and write.
 
-#define ATOMIC(name, T, updated)               \
-  inline T atomic##name(T* address, T value) { \
-    const T old = *address;                    \
-    *address = updated;                        \
-    return old;                                \
+namespace emulator {
+
+template <typename T, typename Update>
+__attribute__((no_sanitize("thread"))) T update_unseen(T* address, Update update) {
+  const T old = *address;
+  *address = update(old);
+  return old;
+}
+
+}  // namespace emulator
+
+// Always inlined, so that a fault names the caller's line.
+#define ATOMIC_FUNCTION(name, T, updated, ...)                                           \
+  __attribute__((always_inline)) inline T atomic##name(T* address, __VA_ARGS__) {        \
+    emulator_check_atomic(address, sizeof(T));                                           \
+    return emulator::update_unseen(                                                      \
+        address, [=](T old) __attribute__((no_sanitize("thread"))) { return updated; }); \
   }
+#define ATOMIC(name, T, updated) ATOMIC_FUNCTION(name, T, updated, T value)
 #define INTEGER_ATOMICS(T)                  \
   ATOMIC(Min, T, value < old ? value : old) \
   ATOMIC(Max, T, value > old ? value : old) \
   ATOMIC(Or, T, old | value)                \
   ATOMIC(And, T, old& value)                \
   ATOMIC(Xor, T, old ^ value)
-#define ATOMIC_CAS(T)                                   \
-  inline T atomicCAS(T* address, T expected, T value) { \
-    const T old = *address;                             \
-    *address = old == expected ? value : old;           \
-    return old;                                         \
-  }
+#define ATOMIC_CAS(T) ATOMIC_FUNCTION(CAS, T, old == expected ? value : old, T expected, T value)
 INTEGER_ATOMICS(int)
 INTEGER_ATOMICS(unsigned)
 INTEGER_ATOMICS(long long)
@@ -183,6 +192,7 @@ ATOMIC_CAS(unsigned)
 ATOMIC_CAS(unsigned long long)
 ATOMIC_CAS(unsigned short)
 #undef ATOMIC
+#undef ATOMIC_FUNCTION
 #undef ATOMIC_CAS
 #undef INTEGER_ATOMICS
 

@@ -42,6 +42,11 @@ class _Launch(ctypes.Structure):
 class _SharedArray(ctypes.Structure):
     _fields_ = (("symbol", c_char_p), ("address", c_uint64), ("n_bytes", c_uint64))
 
+    @property
+    def name(self) -> str:
+        """Its name in the source, after that of the function that declares it."""
+        return subprocess.check_output(["c++filt", self.symbol], text=True).strip()
+
 
 class _Library:
     def __init__(self, variant: Variant, architecture: int) -> None:
@@ -129,10 +134,11 @@ def run(
         _runtime().emulator_run(ctypes.byref(launch))
     if launch.fault:
         for array in own + common:
-            bounds[array.symbol.decode()] = array.address, array.address + array.n_bytes
+            bounds[array.name] = array.address, array.address + array.n_bytes
         fault = re.sub(
             r"address (\d+)", lambda match: _place(int(match[1]), bounds), launch.fault.decode()
         )
+        fault = re.sub(r"site (\d+)", lambda match: library.source_lines(int(match[1])), fault)
         raise KernelFault(f"{kernel.name} ({library.source_lines(launch.fault_site)}), {fault}")
 
 

@@ -13,6 +13,8 @@
 #include <string.h>
 #include <xmmintrin.h>
 
+#include "races.h"
+
 using namespace emulator;
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -209,6 +211,9 @@ unsigned release(Thread* warp, unsigned waiting) {
     }
     left &= ~group;
     if (group != (first.operation == SYNC_WARP ? first.mask & ~ended_lanes : first.mask)) continue;
+    // Of the warp intrinsics, CUDA lets only __syncwarp order memory. The detector keeps one clock
+    // for a warp, so a barrier for part of it does not count.
+    if (first.operation == SYNC_WARP && group == ~ended_lanes) races::pass_warp_barrier();
     exchange(warp, group);
     released |= group;
   }
@@ -227,6 +232,7 @@ unsigned run_warp(unsigned first_thread) {
   const unsigned n_lanes = launch->n_threads - first_thread;
   ended_lanes = n_lanes < 32 ? ~0u << n_lanes : 0;
   barrier_lanes = 0;
+  races::begin_warp();
   for (unsigned ready = ~ended_lanes;;) {
     const unsigned bits = next_random(), step = bits | 1, offset = bits >> 8, flip = bits >> 16;
     unsigned n_ready = 0;
@@ -251,6 +257,7 @@ void run_block() {
   const unsigned n_threads = launch->n_threads, n_warps = (n_threads + 31) / 32;
   for (;;) {
     unsigned n_waiting = 0, waiter = 0;
+    races::begin_phase();
     Shuffle warps(n_warps);
     for (unsigned i = 0; i < n_warps; ++i) {
       const unsigned first_thread = 32 * warps.next(), lanes = run_warp(first_thread);
@@ -281,16 +288,32 @@ __attribute__((noinline)) void run_grid() {
   Shuffle blocks(launch->n_blocks);
   for (uint64_t i = 0; i < launch->n_blocks; ++i) {
     block_index = blocks.next();
+    races::begin_block(block_index);
     run_block();
   }
 }
 
 // Memory checks
 
+constexpr const char* KIND_NAMES[] = {"read", "write", "atomic"};
+
 // The region that each instruction touched last, by a hash of its address: reads, then writes.
 struct Span {
   uintptr_t begin, end;
+  races::Space space;
 } recent[2][512];
+
+// A const argument can race too, if a writable one overlaps it.
+races::Space space_of(const Region& region) {
+  if (region.begin == uintptr_t(dynamic_shared)) return races::SHARED;
+  for (unsigned i = 0; i < launch->n_regions; ++i) {
+    const Region& other = launch->regions[i];
+    if (other.is_writable && other.begin < region.begin + region.n_bytes &&
+        region.begin < other.begin + other.n_bytes)
+      return i < launch->n_shared_regions ? races::SHARED : races::GLOBAL;
+  }
+  return races::UNWATCHED;
+}
 
 __attribute__((noinline)) void find_region(Span& span, uintptr_t address, size_t n_bytes,
                                            bool is_write, const void* site) {
@@ -308,7 +331,7 @@ __attribute__((noinline)) void find_region(Span& span, uintptr_t address, size_t
       problem = "forbidden (const)";
       continue;
     }
-    span = {region.begin, region.begin + region.n_bytes};
+    span = {region.begin, region.begin + region.n_bytes, space_of(region)};
     return;
   }
   const char* access = is_write ? "write" : "read";
@@ -320,25 +343,49 @@ __attribute__((noinline)) void find_region(Span& span, uintptr_t address, size_t
   fail(site, thread_index, "%s %s of %zu bytes at address %lu", problem, access, n_bytes, address);
 }
 
-inline void check(const void* pointer, size_t n_bytes, bool is_write, const void* site) {
+// launcher.py turns the address and the site into names.
+[[noreturn]] __attribute__((noinline)) void fail_race(const races::Race& race, races::Kind kind,
+                                                      const void* site) {
+  const uintptr_t offset = race.address - uintptr_t(dynamic_shared);
+  const bool is_dynamic = offset < sizeof dynamic_shared;
+  char place[64];
+  snprintf(place, sizeof place, is_dynamic ? "byte %lu of dynamic shared memory" : "address %lu",
+           is_dynamic ? offset : race.address);
+  fail(site, thread_index,
+       "data race between this %s and the %s by block %u, thread %u (site %lu) at %s",
+       KIND_NAMES[kind], KIND_NAMES[race.kind], race.block, race.thread, uintptr_t(race.site),
+       place);
+}
+
+template <races::Kind kind>
+__attribute__((noinline)) void check_race(uintptr_t address, size_t n_bytes, races::Space space,
+                                          const void* site) {
+  if (const races::Race* race = races::record<kind>(address, n_bytes, space, thread_index, site))
+    fail_race(*race, kind, site);
+}
+
+template <races::Kind kind>
+inline void check(const void* pointer, size_t n_bytes, const void* site) {
+  constexpr bool is_write = kind != races::READ;
   Span& span = recent[is_write][uintptr_t(site) / 8 % 512];
   const uintptr_t address = uintptr_t(pointer);
-  if (address >= span.begin && address < span.end && address + n_bytes <= span.end) return;
-  find_region(span, address, n_bytes, is_write, site);
+  if (address < span.begin || address >= span.end || address + n_bytes > span.end)
+    find_region(span, address, n_bytes, is_write, site);
+  if (span.space != races::UNWATCHED) check_race<kind>(address, n_bytes, span.space, site);
 }
 
 }  // namespace
 
-#define ACCESS_HOOKS(n)                                                           \
-  EXPORT void __tsan_read##n(void* address) { check(address, n, false, CALLER); } \
-  EXPORT void __tsan_write##n(void* address) { check(address, n, true, CALLER); }
+#define ACCESS_HOOKS(n)                                                                 \
+  EXPORT void __tsan_read##n(void* address) { check<races::READ>(address, n, CALLER); } \
+  EXPORT void __tsan_write##n(void* address) { check<races::WRITE>(address, n, CALLER); }
 ACCESS_HOOKS(1)
 ACCESS_HOOKS(2)
 ACCESS_HOOKS(4)
 ACCESS_HOOKS(8)
 ACCESS_HOOKS(16)
-EXPORT void __tsan_read_range(void* address, size_t n) { check(address, n, false, CALLER); }
-EXPORT void __tsan_write_range(void* address, size_t n) { check(address, n, true, CALLER); }
+EXPORT void __tsan_read_range(void* address, size_t n) { check<races::READ>(address, n, CALLER); }
+EXPORT void __tsan_write_range(void* address, size_t n) { check<races::WRITE>(address, n, CALLER); }
 EXPORT void __tsan_init() {}
 
 #define FAULT_HOOK(name, message) \
@@ -356,6 +403,11 @@ unsigned emulator_block_index() { return block_index; }
 unsigned emulator_block_size() { return launch->n_threads; }
 unsigned emulator_grid_size() { return launch->n_blocks; }
 void* emulator_dynamic_shared() { return dynamic_shared; }
+
+void emulator_check_atomic(void* address, unsigned n_bytes) {
+  if (uintptr_t(address) % n_bytes) fail(CALLER, thread_index, "misaligned access");
+  check<races::ATOMIC>(address, n_bytes, CALLER);
+}
 
 Word emulator_wait(Operation operation, unsigned mask, Word value, unsigned source_lane,
                    unsigned line) {
@@ -387,4 +439,5 @@ EXPORT void emulator_run(Launch* next) {
   _mm_setcsr(FLUSH_SUBNORMALS);
   if (!__builtin_setjmp(fault_exit)) run_grid();
   _mm_setcsr(host_mode);
+  races::end_launch();
 }

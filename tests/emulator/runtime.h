@@ -26,6 +26,8 @@ extern "C" {
 // Suspends the thread until the lanes in `mask`, or its whole block, are at the same line.
 emulator::Word emulator_wait(emulator::Operation operation, unsigned mask, emulator::Word value,
                              unsigned source_lane, unsigned line);
+// Checks an atomic's access, which the compiler's instrumentation does not see.
+void emulator_check_atomic(void* address, unsigned n_bytes);
 // These never change under a thread, so the compiler may keep their results.
 __attribute__((const)) unsigned emulator_thread_index();
 __attribute__((const)) unsigned emulator_block_index();

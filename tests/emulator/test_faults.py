@@ -22,12 +22,16 @@ def reverses(name, size, how, seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_missing_barrier_gives_a_wrong_result(seed):
+def test_a_missing_barrier_is_caught(seed):
     assert reverses("reverse_in_block", 64, 0, seed)
-    assert not reverses("reverse_in_block", 64, 1, seed)
-    assert not reverses("reverse_in_block", 64, 2, seed)
     assert reverses("reverse_in_warp", 32, 0, seed)
-    assert not reverses("reverse_in_warp", 32, 1, seed)
+    for faulty in [
+        ("reverse_in_block", 64, 1),
+        ("reverse_in_block", 64, 2),
+        ("reverse_in_warp", 32, 1),
+    ]:
+        with pytest.raises(KernelFault, match="data race"):
+            reverses(*faulty, seed)
 
 
 def test_blocks_warps_and_lanes_run_in_an_order_that_the_seed_settles():
