@@ -62,10 +62,10 @@ def argument_sizes(kernel: Kernel) -> list[int]:
 @cache
 def runtime_library() -> Path:
     def build(output: Path) -> None:
-        _gxx(*_RUNTIME_FLAGS.split(), FOLDER / "runtime.cpp", FOLDER / "races.cpp", "-o", output)
+        gxx(*_RUNTIME_FLAGS.split(), FOLDER / "runtime.cpp", FOLDER / "races.cpp", "-o", output)
 
     inputs = _read("runtime.cpp", "runtime.h", "races.cpp", "races.h", "build.py")
-    return _cached("runtime", inputs, build)
+    return cached("runtime", inputs, build)
 
 
 def kernel_library(variant: Variant, architecture: int) -> Path:
@@ -84,13 +84,13 @@ def kernel_library(variant: Variant, architecture: int) -> Path:
 
     def build(output: Path) -> None:
         flags = [*_KERNEL_FLAGS.split(), f"-I{FOLDER}"]
-        assembly = _gxx(*flags, "-S", "-xc++", "-", "-o-", text=source)
+        assembly = gxx(*flags, "-S", "-xc++", "-", "-o-", text=source)
         assembly = _FLOAT64_INSTRUCTION.sub(_KEEPING_SUBNORMALS, assembly) + _MODES
         assembly = _with_shared_table(assembly)
         link = ["-xnone", runtime, "-shared", "-nostdlib", "-Wl,-z,defs", "-lm", "-lc", "-lgcc"]
-        _gxx("-xassembler", "-", *link, "-o", output, text=assembly)
+        gxx("-xassembler", "-", *link, "-o", output, text=assembly)
 
-    return _cached(Path(variant.file).stem, f"{runtime}{_read('cuda.h')}{source}", build)
+    return cached(Path(variant.file).stem, f"{runtime}{_read('cuda.h')}{source}", build)
 
 
 def _with_shared_table(assembly: str) -> str:
@@ -119,7 +119,7 @@ def _entry(kernel: Kernel) -> str:
     )
 
 
-def _cached(name: str, inputs: str, build: Callable[[Path], None]) -> Path:
+def cached(name: str, inputs: str, build: Callable[[Path], None]) -> Path:
     path = CACHE / f"{name}-{hashlib.sha256(inputs.encode()).hexdigest()[:20]}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -133,7 +133,7 @@ def _read(*names: str) -> str:
     return "".join((FOLDER / name).read_text() for name in names)
 
 
-def _gxx(*arguments: object, text: str | None = None) -> str:
+def gxx(*arguments: object, text: str | None = None) -> str:
     done = subprocess.run(["g++", *map(str, arguments)], input=text, capture_output=True, text=True)
     if done.returncode:
         raise BuildError(done.stderr)

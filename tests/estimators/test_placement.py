@@ -10,6 +10,7 @@ from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.cuda.growing.grower import CudaGrower
 from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.backends.selection import GpuUnavailableError
+from tests.conftest import HAS_STAND_IN
 from tests.estimators.support import assert_same_trees, run_python
 
 
@@ -162,6 +163,7 @@ def test_a_full_gpu_says_how_much_is_needed(emulated_cuda):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(HAS_STAND_IN, reason="2**31 values are too many for the emulator")
 def test_more_values_than_32_bits_can_count():
     import cupy
 

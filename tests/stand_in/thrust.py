@@ -27,9 +27,9 @@ DTYPES = ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")
 
 def replace_cupys() -> None:
     def compile_to(output: Path) -> None:
-        build._gxx("-shared", "-fPIC", SOURCE, "-o", output)
+        build.gxx("-shared", "-fPIC", SOURCE, "-o", output)
 
-    path = build._cached("thrust", SOURCE.read_text(), compile_to)
+    path = build.cached("thrust", SOURCE.read_text(), compile_to)
     library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
     Address.in_dll(library, "stand_in_sort").value = as_c_function(sort)
     Address.in_dll(library, "stand_in_scan").value = as_c_function(scan)
