@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_rf.kernels import Kernel, kernels_of, variants_of
+from gpu_rf.kernels import Kernel, Variant, kernels_of
 from gpu_rf.kernels.kernel import MAX_SHARED_BYTES
 from gpu_rf.kernels.source import KERNEL_FOLDER
 from tests.emulator import build, launcher
@@ -46,22 +46,24 @@ class Function:
     signature: Signature
 
     @cached_property
-    def source(self) -> str:
+    def source_file(self) -> Path:
         """It lies in CuPy's cache, beside a file of a checksum and the cubin less its last byte."""
         folder = Path(os.environ["CUPY_CACHE_DIR"])
         for source in sorted(folder.glob("*.cubin.cu"), key=os.path.getmtime, reverse=True):
             if source.with_suffix("").read_bytes().startswith(self.cubin[:-1], CHECKSUM_BYTES):
-                return source.read_text()
+                return source
         raise CudaError(Status.NOT_FOUND, f"{folder} has a kernel without its source. Empty it.")
 
     @cached_property
     def kernel(self) -> Kernel:
-        """The project's kernel that this was compiled from."""
-        source = self.source
-        file_name = re.search(r'#line 1 "(.*)"', source)[1]
-        (file,) = *KERNEL_FOLDER.glob(f"*/{file_name}"), *build.FOLDER.glob(file_name)
-        (variant,) = (variant for variant in variants_of(str(file)) if variant.source == source)
-        return kernels_of(variant.file, **dict(variant.defines))[self.name]
+        """One of the package's if it is that, since the emulator has often built those already."""
+        source = self.source_file.read_text()
+        header, file_name = re.match(r'(?s)(.*?)#line 1 "(.*?)"', source).groups()
+        defines = dict(re.findall(r"#define (\w+) (\w+)", header))
+        for file in KERNEL_FOLDER.glob(f"*/{file_name}"):
+            if Variant(str(file), tuple(defines.items())).source == source:
+                return kernels_of(str(file), **defines)[self.name]
+        return kernels_of(str(self.source_file), **defines)[self.name]
 
 
 _new_handles = itertools.count(0x1000, 16)
@@ -114,7 +116,7 @@ def launch(
         raise CudaError(Status.INVALID_VALUE, fault)
     arguments = [ctypes.string_at(argument_addresses[at], size) for at, size in enumerate(sizes)]
     if name.startswith("cupy_"):
-        cupy_kernels.queue(stream, name, function.source, arguments)
+        cupy_kernels.queue(stream, name, function.source_file.read_text(), arguments)
     else:
         _queue(stream, function.kernel, (n_blocks, n_threads, shared_bytes), arguments)
 
