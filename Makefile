@@ -41,6 +41,7 @@ lint: $(VENV)/.installed-dev$(TEST_CUDA)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CUDA_SOURCES)
 
 format: $(VENV)/.installed-dev$(TEST_CUDA)

@@ -14,9 +14,9 @@ from benchmarks.gpu.backend_fit import add_case_options, chosen_fits
 from benchmarks.gpu.host_time import host_seconds
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.backend import NumpyBackend
+from gpu_rf.core.rules import GrowthRules
 from gpu_rf.forest import Forest
-from gpu_rf.growth import grow_forest
-from gpu_rf.rules import GrowthRules
+from gpu_rf.training.growth import grow_forest
 
 SECTOR = 32
 ENTRY = 8
@@ -30,7 +30,7 @@ def split_rows_by_level(forest: Forest, n_rows: int) -> Iterator[NDArray[np.floa
     """The distinct rows of each level's splits, estimated from their weights under bootstrap."""
     draws_per_row = forest.weight[0] / n_rows
     rows_per_draw = -expm1(-draws_per_row) / draws_per_row
-    for level in forest.levels():
+    for level in forest.splits_by_depth():
         yield np.maximum(forest.weight[level.nodes] * rows_per_draw, 2)
 
 
@@ -83,9 +83,8 @@ def main(argv: list[str] | None = None) -> None:
         "| All at 3 TB/s, ms | Host Python, ms |\n" + "|---" * 9 + "|"
     )
     for name, fit in chosen_fits(parser, args):
-        backend = NumpyBackend(args.sample)
-        codes = backend.encode(fit.data.X_train)
-        forest = grow_forest(backend.grower(codes, fit.targets, fit.rules), range(args.sample))
+        binned = NumpyBackend(args.sample).encode(fit.data.X_train)
+        codes, forest = binned.codes, grow_forest(fit.grower(binned), range(args.sample))
         levels, scale = list(split_rows_by_level(forest, codes.n_rows)), fit.n_trees / args.sample
         traffic = [
             level_traffic(forest, rows, codes.columns.itemsize, fit.rules.max_features)

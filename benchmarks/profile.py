@@ -17,10 +17,10 @@ from benchmarks.gpu.timeline import Span, TimedGrower, Timeline, WatchedDevice
 from benchmarks.tables import duration, size, table
 from benchmarks.timing import machine
 from gpu_rf.backends.cuda.backend import CudaBackend
+from gpu_rf.backends.cuda.codes import ResidentCodes
 from gpu_rf.backends.cuda.device import Device
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
 from gpu_rf.forest import Forest
-from gpu_rf.growth import grow_forest
+from gpu_rf.training.growth import grow_forest
 
 REPORT_FILE = "profile.md"
 # Far more than any card's cache.
@@ -100,16 +100,17 @@ def _run(fit: BackendFit, timeline: Timeline) -> tuple[Forest, int]:
     """Fit and predict. Returns the forest and the bytes of one code."""
     backend = CudaBackend(cast(Device, timeline.device))
     with timeline.stage("encode"):
-        codes = cast(CudaCodes, backend.encode(fit.data.X_train))
+        codes = cast(ResidentCodes, backend.encode(fit.data.X_train))
     with timeline.stage("grower"):
-        grower = fit.grower(backend, codes)
+        grower = fit.grower(codes)
+        grower.trees_per_batch(fit.n_trees)  # It first uploads and sorts the targets.
     forest = grow_forest(TimedGrower(grower, timeline), range(fit.n_trees))
     with timeline.stage("predictor"):
         predictor = backend.predictor(forest)
         backend.device.synchronize()  # Or the packing kernels would count as prediction.
     with timeline.stage("predict"):
         fit.predict(predictor)
-    return forest, codes.matrix.dtype.itemsize
+    return forest, codes.codes.matrix.dtype.itemsize
 
 
 def _stage_table(result: Profile) -> str:

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpu_rf.storage.errors import FORMAT_VERSION, check_version, reading
-from gpu_rf.storage.validation import check_forest
+from gpu_rf.file_errors import FORMAT_VERSION, check_version, reading
+from gpu_rf.forest_checks import check_forest
+from gpu_rf.kernels import constant
 
-NO_RANK = 2**16 - 1
+NO_RANK = constant("predicting/level_ranks.cuh", "NO_RANK")
 
 
-class Level(NamedTuple):
+class DepthSplits(NamedTuple):
     """The splits at one depth, ascending."""
 
     splits: NDArray[np.int64]  # places in the split arrays
@@ -86,33 +87,33 @@ class Forest:
         parents[left] = parents[left + 1] = np.flatnonzero(self.is_split)
         return parents
 
-    def levels(self) -> list["Level"]:
+    def splits_by_depth(self) -> list[DepthSplits]:
         """The splits of all trees by depth, from the roots down."""
         split_of = np.cumsum(self.is_split) - 1
         left_children = self.left_children()
-        levels, nodes = [], self.roots()
+        by_depth, nodes = [], self.roots()
         while len(nodes := nodes[self.is_split[nodes]]):
             splits = split_of[nodes]
-            levels.append(Level(splits, nodes, left_children[splits]))
-            nodes = levels[-1].children()
-        return levels
+            by_depth.append(DepthSplits(splits, nodes, left_children[splits]))
+            nodes = by_depth[-1].children()
+        return by_depth
 
     def depths(self) -> NDArray[np.int64]:
         """Per tree: the splits on its longest path."""
         splits_before = np.concatenate([[0], np.cumsum(self.is_split)])
-        trees, level_end = np.arange(self.n_trees), self.roots() + 1
+        trees, depth_end = np.arange(self.n_trees), self.roots() + 1
         tree_end = np.cumsum(self.tree_size)
         depths = np.zeros(self.n_trees, np.int64)
-        while (deeper := level_end < tree_end).any():
+        while (deeper := depth_end < tree_end).any():
             depths += deeper
-            level_end = 2 * splits_before[level_end] + trees + 1
+            depth_end = 2 * splits_before[depth_end] + trees + 1
         return depths
 
     def node_means(self) -> NDArray[np.float64]:
         """(nodes, outputs): the mean of the leaf means below each node, by weight."""
         means = np.empty((self.n_nodes, self.n_outputs))
         means[~self.is_split] = self.leaf_mean.reshape(-1, self.n_outputs)
-        for _, nodes, left in reversed(self.levels()):
+        for _, nodes, left in reversed(self.splits_by_depth()):
             right_share = (self.weight[left + 1] / self.weight[nodes])[:, None]
             means[nodes] = means[left] + (means[left + 1] - means[left]) * right_share
         return means
@@ -138,7 +139,7 @@ class Forest:
         """(nodes, classes): the sum of the scaled class weights below each node."""
         weights = np.empty((self.n_nodes, self.n_classes))
         weights[~self.is_split] = self.scaled_class_weights().toarray()
-        for _, nodes, left in reversed(self.levels()):
+        for _, nodes, left in reversed(self.splits_by_depth()):
             weights[nodes] = weights[left] + weights[left + 1]
         return weights
 

@@ -11,11 +11,12 @@ from scipy import sparse
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_memory import as_size
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.growth import grow_forest
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.host_memory import as_size
+from gpu_rf.core.rules import GrowthRules
 from gpu_rf.row_sources import as_row_source
-from gpu_rf.rules import Criterion, GrowthRules
+from gpu_rf.training.growth import grow_forest
 from tests.emulator import EmulatedDevice
 
 MIB = 2**20
@@ -44,7 +45,7 @@ def counted_on_the_emulator():
         codes = gpu.encode(matrix).downloaded() if streamed else gpu.encode(matrix)
         device.reset_counts()
         targets = targets.astype(np.float64 if rules.is_regression else np.uint16)
-        grower = gpu.grower(codes, targets, rules)
+        grower = codes.grower(targets, rules)
         grow_forest(grower, range(1))
         print(f"| {name} | {grower.bytes_needed() / MIB:.2f} | {device.peak_bytes / MIB:.2f} |")
 

@@ -31,7 +31,7 @@ def test_parents_and_node_values_match_linked_trees(make, classes):
     nodes = [node for tree in linked_trees(forest) for node in tree]
     parent_of = {child: i for i, node in enumerate(nodes) for child in node.children}
     assert forest.parents().tolist() == [parent_of.get(node, -1) for node in nodes]
-    assert len(forest.levels()) == forest.depths().max()
+    assert len(forest.splits_by_depth()) == forest.depths().max()
     totals = np.array([node.total for node in nodes])
     if forest.n_classes:
         np.testing.assert_array_equal(forest.node_class_weights(), totals)
@@ -41,5 +41,5 @@ def test_parents_and_node_values_match_linked_trees(make, classes):
 
 def test_single_leaves_are_their_own_node_values():
     forest = shaped_forest(np.random.default_rng(2), (900,), most_splits=0)
-    assert forest.levels() == []
+    assert forest.splits_by_depth() == []
     assert (forest.node_class_weights() == forest.leaf_class_weights().toarray()).all()

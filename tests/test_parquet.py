@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from gpu_rf import ParquetTable, RandomForestClassifier, RandomForestRegressor, row_sources
-from gpu_rf.estimators.data import parquet_rows
+from gpu_rf.data import parquet_rows
 from tests.backends.cuda.test_streaming import assert_same_forest
 
 FEATURES = ["size", "count", "town", "when", "late"]

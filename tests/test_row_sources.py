@@ -5,9 +5,9 @@ import pytest
 from scipy import sparse
 
 from gpu_rf import RandomForestClassifier, row_sources
-from gpu_rf.backends import host_memory
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.numpy.backend import NumpyBackend
+from gpu_rf.core import host_memory
 from gpu_rf.row_sources import ArrayRows, as_row_source, map_chunks
 
 CPU = NumpyBackend(2)
@@ -28,10 +28,11 @@ def mostly_zero(dtype=np.float32, n_rows=400):
 
 
 def assert_codes_of(dense, source, device):
-    expected, on_cpu = CPU.encode(dense), CPU.encode(source)
-    on_gpu = CudaBackend(device).encode(source)
+    expected, on_cpu = CPU.encode(dense).codes, CPU.encode(source).codes
+    on_gpu = CudaBackend(device).encode(source).codes
     assert on_cpu.columns.dtype == on_gpu.matrix.dtype == expected.columns.dtype
-    assert on_cpu.value_dtype == on_gpu.value_dtype == expected.value_dtype
+    assert on_cpu.summary.representatives.dtype == expected.summary.representatives.dtype
+    assert on_gpu.value_dtype == expected.summary.representatives.dtype
     np.testing.assert_array_equal(on_cpu.columns, expected.columns)
     rows = device.download(on_gpu.matrix)
     np.testing.assert_array_equal(rows[:, : dense.shape[1]].T, expected.columns)
@@ -76,7 +77,7 @@ def test_a_memory_map_gives_the_codes_of_its_array(device, small_chunks, tmp_pat
 def test_sparse_input_is_never_dense_as_floats():
     X = sparse.random_array((20_000, 1000), density=0.002, format="csr", rng=0)
     tracemalloc.start()
-    codes = CPU.encode(as_row_source(X))
+    codes = CPU.encode(as_row_source(X)).codes
     map_chunks(lambda chunk: chunk.sum(axis=1), as_row_source(X))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

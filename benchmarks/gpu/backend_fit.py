@@ -21,11 +21,12 @@ from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.cuda.device import Device
 from gpu_rf.backends.interface import Backend, Codes, Grower, Predictor
 from gpu_rf.backends.selection import GpuUnavailableError, select_backend
-from gpu_rf.estimators.data.inputs import prediction_matrix
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.data.inputs import prediction_matrix
+from gpu_rf.estimators.fitting import recipe_of
 from gpu_rf.forest import Forest
-from gpu_rf.growth import grow_forest
 from gpu_rf.row_sources import RowSource, map_chunks
-from gpu_rf.rules import GrowthRules
+from gpu_rf.training.growth import grow_forest
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,17 @@ class BackendFit:
     def of(data: Dataset, params: Mapping[str, Any]) -> "BackendFit":
         """What an estimator with these parameters would hand to its backend."""
         model = LIBRARIES[OURS].build(data, Settings({"random_state": 0, **params}, "cpu", 1))
-        plan = model._prepare(data.X_train, data.y_train)
-        X_test = prediction_matrix(model.schema_, data.X_test, "cpu", OURS)
-        data = replace(data, X_train=plan.matrix, X_test=X_test)
-        return BackendFit(data, plan.targets, plan.rules, plan.n_trees, plan.weights)
+        recipe = recipe_of(model)
+        plan, matrix = recipe.plan_fit(data.X_train, data.y_train)
+        X_test = prediction_matrix(plan.schema, data.X_test, "cpu", OURS)
+        data = replace(data, X_train=matrix, X_test=X_test)
+        return BackendFit(data, plan.targets, plan.rules, recipe.n_trees, plan.weights)
 
-    def grower(self, backend: Backend, codes: Codes) -> Grower:
-        return backend.grower(codes, self.targets, self.rules, self.weights)
+    def grower(self, codes: Codes) -> Grower:
+        return codes.grower(self.targets, self.rules, self.weights)
 
     def grow(self, backend: Backend) -> Forest:
-        grower = self.grower(backend, backend.encode(self.data.X_train))
+        grower = self.grower(backend.encode(self.data.X_train))
         return grow_forest(grower, range(self.n_trees))
 
     def predict(self, predictor: Predictor) -> NDArray[np.float64]:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from benchmarks.gpu.backend_fit import BackendFit
+from gpu_rf.backends.cuda.downloads import KeptDownloads
 from gpu_rf.backends.cuda.growing.grower import CudaBatch
-from gpu_rf.backends.cuda.growing.sampling import draw_bags
-from gpu_rf.backends.cuda.growing.training import Training
+from gpu_rf.backends.cuda.growing.sampling import ResidentTraining
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
+from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.kernels import Kernel
 
 
@@ -46,7 +46,7 @@ class IdleDevice:
         kernel.checked_arguments(n_blocks, n_threads, shared_bytes, args, lambda array: True)
 
 
-def host_seconds(codes: NumpyCodes, fit: BackendFit, levels: list[NDArray[np.float64]]) -> float:
+def host_seconds(codes: HostCodes, fit: BackendFit, levels: list[NDArray[np.float64]]) -> float:
     """The best of several runs of the level loop over nodes with these rows. CuPy's own time for
     each call is not in it.
     """
@@ -57,8 +57,9 @@ def host_seconds(codes: NumpyCodes, fit: BackendFit, levels: list[NDArray[np.flo
         n_features=codes.n_features,
         matrix=codes.columns.T,
         n_codes=codes.n_codes.astype(np.uint32),
+        downloads=KeptDownloads(device),
     )
-    training = Training(device, shapes, idle_codes, fit.targets, fit.rules)
+    training = ResidentTraining(device, shapes, idle_codes, fit.targets, fit.rules)
     limits = [shapes.tiny_rows, shapes.small_rows, shapes.medium_rows, fit.rules.measured_rows]
     # One node in each queue that is in use: a launch costs the host the same however wide it is.
     queues = [np.isin(range(5), np.searchsorted(limits, rows)).tolist() for rows in levels]
@@ -66,7 +67,7 @@ def host_seconds(codes: NumpyCodes, fit: BackendFit, levels: list[NDArray[np.flo
 
     def run() -> None:
         device.counters = iter(counters)
-        batch = CudaBatch(training, range(1), draw_bags(training, range(1)))
+        batch = CudaBatch(training, range(1), training.draw_bags(range(1))[1])
         while batch.n_open:
             batch.choose_features()
             batch.find_splits()

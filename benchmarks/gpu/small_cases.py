@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from benchmarks.datasets.dataset import Dataset, Metric
 from benchmarks.gpu.backend_fit import BackendFit, open_card
 from benchmarks.timing.leaf_index import index_outputs
-from gpu_rf.backends.common.held_out import Groups, HeldOut, Loss, carry
-from gpu_rf.backends.common.shapley import ShapPlan
+from gpu_rf.analysis.additive import additive_residuals
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.device import Device
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.interface import Backend
 from gpu_rf.backends.numpy.backend import NumpyBackend
+from gpu_rf.core.held_out import Groups, HeldOut, Loss, carry
+from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.forest import Forest
-from gpu_rf.out_of_bag.additive import additive_residuals
 
 N_ROWS = 700
 # Lowered, so that these few rows pass through the kernels for every size of node.
@@ -109,30 +109,30 @@ def _results(backend: Backend, fit: BackendFit) -> Results:
         yield "labels", predictor.predict_class(X, "hard", np.arange(forest.n_classes))
     yield "SHAP values", backend.explainer(ShapPlan.of(forest, "soft")).shap_values(X[:40])
     yield from (("the leaf index", found) for found in index_outputs(backend, forest, fit))
-    if fit.rules.n_draws:
+    if fit.rules.bootstrap:
         yield from _out_of_bag_results(backend, forest, fit)
 
 
 def _out_of_bag_results(backend: Backend, forest: Forest, fit: BackendFit) -> Results:
     codes, features = backend.encode(fit.data.X_train), np.array([0, 1, 2, 4])
-    yield "the fingerprint", backend.fingerprint(codes)
-    yield "selected features", backend.fingerprint(backend.select_features(codes, features))
+    yield "the fingerprint", codes.fingerprint()
+    yield "selected features", codes.select_features(features).fingerprint()
 
     held_out = HeldOut(codes, fit.targets, fit.weights, fit.rules)
-    tally = backend.tally(codes, held_out, "soft")
+    tally = codes.tally(held_out, "soft")
     yield "out-of-bag scores", tally.add(forest, 0)
     yield "out-of-bag predictions", tally.predictions()
 
     groups = Groups.alone(features, forest.n_features)
     loss = Loss.MISMATCH if forest.n_classes else Loss.SQUARED_ERROR
-    shuffler = backend.shuffler(codes, held_out, groups, loss, held_out.row_values)
+    shuffler = codes.shuffler(held_out, groups, loss, held_out.row_values)
     for shuffle in (shuffler.shuffle_groups, shuffler.shuffle_pairs):
         losses, n_rows = shuffle(forest, 0)
         yield shuffle.__name__, carry(losses)
         yield "the shuffled rows", n_rows
 
     targets = np.nan_to_num(fit.data.X_train[:, :1] * 1000).astype(np.int64)
-    residuals = backend.residuals(codes, held_out, targets.copy())
+    residuals = codes.residuals(held_out, targets.copy())
     yield "additive residuals", additive_residuals(residuals, [0, 1], held_out.scored(targets))
 
 

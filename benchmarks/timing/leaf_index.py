@@ -38,7 +38,8 @@ PROXIMITIES = {f"neighbours of {QUERIES:,} rows": neighbours, "outlier scores": 
 
 def index_outputs(backend: Any, forest: Any, fit: Any) -> Iterator[NDArray[Any]]:
     """Results for a `BackendFit` that take every kernel of the index, with weights and without."""
-    from gpu_rf.backends.common.leaf_index import Bags, LeafRows, leaf_dtype
+    from gpu_rf.core.leaf_index import LeafRows, leaf_dtype
+    from gpu_rf.core.sampler import Sampler
 
     X, predictor, levels = fit.data.X_train[:100], backend.predictor(forest), np.array(LEVELS)
     leaves = np.empty((len(X), forest.n_trees), leaf_dtype(forest))
@@ -47,5 +48,5 @@ def index_outputs(backend: Any, forest: Any, fit: Any) -> Iterator[NDArray[Any]]
     for weights in (None, np.arange(len(X), dtype=np.uint32) % 3):
         index = backend.leaf_index(LeafRows.by_target(forest, leaves, targets, weights))
         yield np.nan_to_num(index.quantiles(predictor, fit.data.X_test[:10], levels))
-    yield np.nan_to_num(index.left_out_quantiles(Bags(0, len(X), None), levels[:1]))
+    yield np.nan_to_num(index.left_out_quantiles(Sampler(0, len(X), len(X)), levels[:1]))
     yield np.sort(backend.leaf_index(LeafRows.by_number(forest, leaves)).nearest(leaves[:10], 3))

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.backends.common.leaf_index import LeafRows, row_chunks
 from gpu_rf.backends.selection import giving_back_memory, is_on_gpu
+from gpu_rf.core.leaf_index import LeafRows, row_chunks
+from gpu_rf.data.inputs import as_targets
+from gpu_rf.data.targets import encode_labels
 from gpu_rf.estimators.base import BaseForest
-from gpu_rf.estimators.data.inputs import as_targets, prediction_matrix
-from gpu_rf.estimators.data.targets import encode_labels
-from gpu_rf.estimators.leaf_lookup import LeafLookup
-from gpu_rf.estimators.parameters import is_integer, refuse
-from gpu_rf.rules import MAX_ROWS
+from gpu_rf.estimators.prediction import FittedForest
+from gpu_rf.limits import MAX_ROWS
+from gpu_rf.training.parameters import is_integer, refuse
 
 # The leaves, and the places for neighbours, that are held at once. No size changes a result.
 CELLS_AT_ONCE = 2**23
@@ -32,28 +31,23 @@ def proximities(
     """
     if not isinstance(forest, BaseForest):
         raise TypeError(f"proximities needs a gpu-rf forest, not a {type(forest).__name__}.")
-    check_is_fitted(forest)
+    fitted = FittedForest.of(forest)
     if not (is_integer(n_neighbors) and n_neighbors >= 1):
         refuse("n_neighbors", n_neighbors, "an integer of at least 1")
-    device = forest._predictors.reachable(forest._placement()).device
-    matrix = prediction_matrix(forest.schema_, X, device, type(forest).__name__)
-    if queries is not None:
-        queries = prediction_matrix(forest.schema_, queries, device, type(forest).__name__)
+    matrix, queries = fitted.matrix(X), None if queries is None else fitted.matrix(queries)
     if matrix.shape[0] > MAX_ROWS:
         raise ValueError(f"X has {matrix.shape[0]:,} rows, and the limit is {MAX_ROWS:,}.")
 
+    source = LeafRows.by_number(fitted.forest, fitted.leaves(matrix))
     # The index goes where the queries are.
-    lookup = LeafLookup.of(forest, matrix)
-    with lookup.backend.activate():
-        source = LeafRows.by_number(forest.forest_, lookup.leaves(matrix))
-    lookup = LeafLookup.of(forest, queries) if is_on_gpu(queries) else lookup
+    backend, _ = fitted.predictor(queries if is_on_gpu(queries) else matrix)
     n_kept = min(int(n_neighbors), source.n_members)
     n_nearest = min(n_kept + (queries is None), source.n_members)
     step, parts = max(1, CELLS_AT_ONCE // (source.n_trees + n_nearest)), []
-    with lookup.backend.activate():
-        index = lookup.backend.leaf_index(source)
+    with backend.activate():
+        index = backend.leaf_index(source)
         for rows, chunk in row_chunks(source.leaves if queries is None else queries, step):
-            keys = index.nearest(chunk if queries is None else lookup.leaves(chunk), n_nearest)
+            keys = index.nearest(chunk if queries is None else fitted.leaves(chunk), n_nearest)
             parts.append(_as_shares(source, keys, n_kept, rows if queries is None else None))
     return sparse.vstack(parts, "csr")
 

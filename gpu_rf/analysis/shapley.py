@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.backends.common.shapley import ShapPlan
-from gpu_rf.backends.host_memory import require_room
-from gpu_rf.backends.interface import Explainer, Matrix, Voting
+from gpu_rf.backends.interface import Explainer, Matrix
 from gpu_rf.backends.selection import as_result, giving_back_memory, is_on_gpu
+from gpu_rf.core.host_memory import require_room
+from gpu_rf.core.shapley import ShapPlan
+from gpu_rf.data.parquet import ParquetTable
+from gpu_rf.data.tables import frame_table
 from gpu_rf.estimators.base import BaseForest
-from gpu_rf.estimators.data.inputs import prediction_matrix
-from gpu_rf.estimators.data.tables import frame_table
-from gpu_rf.parquet import ParquetTable
+from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.row_sources import ArrayRows, numbered_chunks
+from gpu_rf.training.parameters import checked_voting
 
 # The values of the rows that are made dense, or put in another order, at once.
 CHUNK_BYTES = 128 * 2**20
@@ -47,17 +47,14 @@ class ShapExplainer:
     def __init__(self, forest: BaseForest) -> None:
         if not isinstance(forest, BaseForest):
             raise TypeError(f"Expected a gpu-rf forest, not a {type(forest).__name__}.")
-        check_is_fitted(forest)
-        self._trees, self._schema = forest.forest_, forest.schema_
-        self._owner = type(forest).__name__
-        self._voting: Voting = forest._checked_voting() if self._trees.n_classes else "soft"
-        self._placement = forest._predictors.reachable(forest._placement())
+        self._fitted, self._voting = FittedForest.of(forest), checked_voting(forest)
+        self._trees = self._fitted.forest
         self._n_columns = self._trees.n_classes or self._trees.n_outputs
         self._explainers: dict[str, Explainer] = {}
 
     @giving_back_memory()
     def __call__(self, X: Any) -> ShapValues:
-        matrix = prediction_matrix(self._schema, X, self._placement.device, self._owner)
+        matrix = self._fitted.matrix(X)
         values = self._explain(matrix) if is_on_gpu(matrix) else self._explain_on_host(matrix, X)
         base_values = np.tile(self._plan.columns.base_values, (matrix.shape[0], 1))
         if not self._trees.n_classes and self._n_columns == 1:
@@ -69,7 +66,7 @@ class ShapExplainer:
         return ShapPlan.of(self._trees, self._voting)
 
     def _explain(self, matrix: Matrix, out: NDArray[np.float64] | None = None) -> Any:
-        backend = self._placement.backend(matrix)
+        backend = self._fitted.placement.backend(matrix)
         with backend.activate():
             if backend.name not in self._explainers:
                 self._explainers[backend.name] = backend.explainer(self._plan)
@@ -77,7 +74,8 @@ class ShapExplainer:
 
     def _explain_on_host(self, matrix: Matrix, X: Any) -> NDArray[np.float64]:
         """A plot labels the values by X's own columns, so they follow those, not the fit's."""
-        table, fitted = X if isinstance(X, ParquetTable) else frame_table(X), self._schema.names
+        table = X if isinstance(X, ParquetTable) else frame_table(X)
+        fitted = self._fitted.schema.names
         given = table.names if table and fitted and table.names != fitted else None
         out = _zeros((matrix.shape[0], len(given) if given else matrix.shape[1], self._n_columns))
         is_array = isinstance(matrix, np.ndarray)

@@ -1,41 +1,24 @@
 """What a backend offers. Both give the same results, bit for bit."""
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import Groups, HeldOut, Loss
-from gpu_rf.backends.common.leaf_index import Bags, LeafRows
-from gpu_rf.backends.common.ranks import RankBins
-from gpu_rf.backends.host_codes import HostCodes
-from gpu_rf.backends.numpy.encoding.summary import Summary
+from gpu_rf.core.held_out import Groups, HeldOut, Loss
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.leaf_index import LeafRows
+from gpu_rf.core.rank_bins import RankBins
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Sampler, Weights
+from gpu_rf.core.shapley import ShapPlan
+from gpu_rf.core.summary import Summary
+from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
-from gpu_rf.rules import GrowthRules
-
-if TYPE_CHECKING:
-    from gpu_rf.backends.common.shapley import ShapPlan
 
 # A 2-D NumPy array or, for the CUDA backend, an array on its device. It may have any strides, and
 # a boolean, integer, float32 or float64 dtype.
 Matrix = Any
-Voting = Literal["soft", "hard", "confidence"]
-
-
-class Codes(Protocol):
-    """A binned matrix, laid out as its backend likes."""
-
-    @property
-    def n_rows(self) -> int: ...
-
-    @property
-    def n_features(self) -> int: ...
-
-    def representatives(self, feature: int) -> NDArray[Any]:
-        """The value of each of a feature's codes, on the host."""
-
-    def as_columns(self) -> Any:
-        """The same codes on the host, as `NumpyCodes`."""
 
 
 class Batch(Protocol):
@@ -71,8 +54,8 @@ class Grower(Protocol):
     def trees_per_batch(self, n_trees: int) -> int:
         """How many of `n_trees` to grow together, at least one."""
 
-    def bytes_needed(self) -> int:
-        """About how much memory the data and one growing tree take."""
+    def use_less_memory(self, error: MemoryError) -> None:
+        """Go on in less memory after `error`, or raise a `MemoryError` that says what is needed."""
 
     def draw_bags(self, trees: range) -> Batch:
         """Sample the rows of these trees, and open their roots."""
@@ -158,7 +141,7 @@ class LeafIndex(Protocol):
     def quantiles(self, predictor: Predictor, X: Matrix, levels: NDArray[Any]) -> Any:
         """(rows, outputs, levels) float64, where X lies. NaN for a row that meets no member."""
 
-    def left_out_quantiles(self, bags: Bags, levels: NDArray[Any]) -> NDArray[Any]:
+    def left_out_quantiles(self, sampler: Sampler, levels: NDArray[Any]) -> NDArray[Any]:
         """The same for its own rows, on the host: each less itself and the trees that drew it."""
 
     def nearest(self, leaves: NDArray[Any], n_nearest: int) -> NDArray[Any]:
@@ -167,6 +150,41 @@ class LeafIndex(Protocol):
         A key is the number of trees in which the row meets a member, above `member_bits` bits that
         hold the member's complement.
         """
+
+
+class Codes(Protocol):
+    """A binned training matrix, laid out as its backend likes, and all the work that reads it."""
+
+    def representatives(self, feature: int) -> NDArray[Any]:
+        """The value of each of a feature's codes, on the host."""
+
+    def on_host(self) -> HostCodes: ...
+
+    def fingerprint(self) -> int:
+        """A 64-bit hash of the codes and of the values that they stand for."""
+
+    def select_features(self, features: NDArray[Any]) -> "Codes":
+        """What `encode` would give for these ascending columns alone."""
+
+    def grower(self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None) -> Grower:
+        """`targets` and `weights` are on the host.
+
+        `targets` is (rows,) or, with several outputs, (rows, outputs). It holds uint16 class
+        indices, from 0 in each output, or finite float64 with no -0.0. `weights` is float64,
+        finite, not negative and not all zero.
+        """
+
+    def tally(self, held_out: HeldOut, voting: Voting) -> Tally: ...
+
+    def shuffler(
+        self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
+    ) -> Shuffler:
+        """The loss compares leaves with `row_values`, (rows, outputs or classes) int32."""
+
+    def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals: ...
+
+    def trees_at_once(self, forest: Forest) -> int:
+        """The most of this forest's trees to give a tally or a shuffler in one call."""
 
 
 class Backend(Protocol):
@@ -182,30 +200,19 @@ class Backend(Protocol):
     def encode(self, X: Matrix, rules: GrowthRules | None = None) -> Codes:
         """Bin X, which may also be a `RowSource`. An infinite value raises `ValueError`.
 
-        With the rules, a GPU refuses a fit that cannot work, and gives `HostCodes` where it has no
-        room to keep them.
+        With the rules, a GPU refuses a fit that cannot work, and streams the codes from the
+        host where it has no room to keep them.
         """
 
+    def encode_to_host(self, X: Matrix) -> HostCodes:
+        """Bin X into plain data, stored by row, for any backend to `load`."""
+
     def summarise(self, X: Matrix) -> Summary:
-        """The first of three steps that do `encode`'s work in parts. See `host_codes`."""
+        """The first of three steps that do `encode`'s work in parts. See core/host_codes.py."""
 
     def encode_against(self, summary: Summary, X: Matrix) -> NDArray[Any]: ...
 
     def load(self, codes: HostCodes, rules: GrowthRules | None = None) -> Codes: ...
-
-    def grower(
-        self,
-        codes: Any,
-        targets: NDArray[Any],
-        rules: GrowthRules,
-        weights: NDArray[Any] | None = None,
-    ) -> Grower:
-        """`targets` and `weights` are on the host.
-
-        `targets` is (rows,) or, with several outputs, (rows, outputs). It holds uint16 class
-        indices, from 0 in each output, or finite float64 with no -0.0. `weights` is float64,
-        finite, not negative and not all zero.
-        """
 
     def predictor(self, forest: Forest) -> Predictor: ...
 
@@ -214,22 +221,4 @@ class Backend(Protocol):
 
     def leaf_index(self, rows: LeafRows) -> LeafIndex: ...
 
-    def explainer(self, plan: "ShapPlan") -> Explainer: ...
-
-    def fingerprint(self, codes: Any) -> int:
-        """A 64-bit hash of the codes and of the values that they stand for."""
-
-    def select_features(self, codes: Any, features: NDArray[Any]) -> Codes:
-        """What `encode` would give for these ascending columns alone."""
-
-    def tally(self, codes: Any, held_out: HeldOut, voting: Voting) -> Tally: ...
-
-    def shuffler(
-        self, codes: Any, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
-    ) -> Shuffler:
-        """The loss compares leaves with `row_values`, (rows, outputs or classes) int32."""
-
-    def residuals(self, codes: Any, held_out: HeldOut, start: NDArray[Any]) -> Residuals: ...
-
-    def trees_at_once(self, forest: Forest, held_out: HeldOut) -> int:
-        """The most of this forest's trees to give a tally or a shuffler in one call."""
+    def explainer(self, plan: ShapPlan) -> Explainer: ...

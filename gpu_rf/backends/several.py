@@ -1,24 +1,18 @@
 """Several GPUs as one backend. Each takes batches of trees, or rows to predict."""
 
-import copy
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import Groups, HeldOut, Loss
-from gpu_rf.backends.common.leaf_index import LeafRows
-from gpu_rf.backends.common.shapley import ShapPlan
-from gpu_rf.backends.cuda.backend import CudaBackend
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
+from gpu_rf.backends.cuda.backend import CudaBackend, CudaCodes
 from gpu_rf.backends.cuda.growing.grower import CudaGrower
-from gpu_rf.backends.host_codes import HostCodes
 from gpu_rf.backends.interface import (
     Explainer,
     LeafIndex,
@@ -27,11 +21,16 @@ from gpu_rf.backends.interface import (
     Residuals,
     Shuffler,
     Tally,
-    Voting,
 )
-from gpu_rf.backends.numpy.encoding.summary import Summary
+from gpu_rf.core.held_out import Groups, HeldOut, Loss
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.leaf_index import LeafRows
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Weights
+from gpu_rf.core.shapley import ShapPlan
+from gpu_rf.core.summary import Summary
+from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
-from gpu_rf.rules import GrowthRules
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,23 +38,45 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class CopiedCodes:
-    """Each GPU's own codes, or the host's where it has no room."""
+    """Each GPU's own codes. All of them grow trees, and the first does the other work."""
 
-    copies: Sequence[CudaCodes | HostCodes]
-
-    @property
-    def n_rows(self) -> int:
-        return self.copies[0].n_rows
-
-    @property
-    def n_features(self) -> int:
-        return self.copies[0].n_features
+    gpus: Sequence[CudaBackend]
+    copies: Sequence[CudaCodes]
 
     def representatives(self, feature: int) -> NDArray[Any]:
         return self.copies[0].representatives(feature)
 
-    def as_columns(self) -> Any:
-        return self.copies[0].as_columns()
+    def on_host(self) -> HostCodes:
+        return self.copies[0].on_host()
+
+    def fingerprint(self) -> int:
+        return self.copies[0].fingerprint()
+
+    def select_features(self, features: NDArray[Any]) -> "CopiedCodes":
+        kept = _on_each(self.gpus, self.copies, lambda _, own: own.select_features(features))
+        return CopiedCodes(self.gpus, kept)
+
+    def grower(
+        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+    ) -> "SharingGrower":
+        growers = _on_each(
+            self.gpus, self.copies, lambda _, own: own.grower(targets, rules, weights)
+        )
+        return SharingGrower(self.gpus, growers)
+
+    def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
+        return self.copies[0].tally(held_out, voting)
+
+    def shuffler(
+        self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
+    ) -> Shuffler:
+        return self.copies[0].shuffler(held_out, groups, loss, row_values)
+
+    def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
+        return self.copies[0].residuals(held_out, start)
+
+    def trees_at_once(self, forest: Forest) -> int:
+        return self.copies[0].trees_at_once(forest)
 
 
 @dataclass(frozen=True)
@@ -73,8 +94,11 @@ class SeveralGpus:
 
     def encode(self, X: Matrix, rules: GrowthRules | None = None) -> CopiedCodes:
         first = self.gpus[0].encode(X, rules)
-        host = first if isinstance(first, HostCodes) else first.downloaded()
-        return CopiedCodes([first, *SeveralGpus(self.gpus[1:]).load(host, rules).copies])
+        others = SeveralGpus(self.gpus[1:]).load(first.on_host(), rules)
+        return CopiedCodes(self.gpus, [first, *others.copies])
+
+    def encode_to_host(self, X: Matrix) -> HostCodes:
+        return self.gpus[0].encode_to_host(X)
 
     def summarise(self, X: Matrix) -> Summary:
         return self.gpus[0].summarise(X)
@@ -83,19 +107,8 @@ class SeveralGpus:
         return self.gpus[0].encode_against(summary, X)
 
     def load(self, codes: HostCodes, rules: GrowthRules | None = None) -> CopiedCodes:
-        return CopiedCodes(_on_each(self.gpus, self.gpus, lambda gpu, _: gpu.load(codes, rules)))
-
-    def grower(
-        self,
-        codes: CopiedCodes,
-        targets: NDArray[Any],
-        rules: GrowthRules,
-        weights: NDArray[Any] | None = None,
-    ) -> "SharingGrower":
-        growers = _on_each(
-            self.gpus, codes.copies, lambda gpu, own: gpu.grower(own, targets, rules, weights)
-        )
-        return SharingGrower(self.gpus, growers)
+        copies = _on_each(self.gpus, self.gpus, lambda gpu, _: gpu.load(codes, rules))
+        return CopiedCodes(self.gpus, copies)
 
     def predictor(self, forest: Forest) -> "SharingPredictor":
         return SharingPredictor(self.gpus, forest)
@@ -109,37 +122,6 @@ class SeveralGpus:
     def explainer(self, plan: ShapPlan) -> "SharingExplainer":
         return SharingExplainer(self.gpus, plan)
 
-    def select_features(self, codes: CopiedCodes, features: NDArray[Any]) -> CopiedCodes:
-        return CopiedCodes(
-            _on_each(self.gpus, codes.copies, lambda gpu, own: gpu.select_features(own, features))
-        )
-
-    # Out-of-bag work is the first one's.
-
-    def fingerprint(self, codes: CopiedCodes) -> int:
-        return self.gpus[0].fingerprint(codes.copies[0])
-
-    def tally(self, codes: CopiedCodes, held_out: HeldOut, voting: Voting) -> Tally:
-        return self.gpus[0].tally(codes.copies[0], held_out, voting)
-
-    def shuffler(
-        self,
-        codes: CopiedCodes,
-        held_out: HeldOut,
-        groups: Groups,
-        loss: Loss,
-        row_values: NDArray[Any],
-    ) -> Shuffler:
-        return self.gpus[0].shuffler(codes.copies[0], held_out, groups, loss, row_values)
-
-    def residuals(self, codes: CopiedCodes, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
-        return self.gpus[0].residuals(codes.copies[0], held_out, start)
-
-    def trees_at_once(self, forest: Forest, held_out: HeldOut) -> int:
-        first = copy.copy(held_out)
-        first.codes = cast(CopiedCodes, held_out.codes).copies[0]
-        return self.gpus[0].trees_at_once(forest, first)
-
 
 class SharingGrower:
     """`growth` runs a thread for each GPU, and each batch goes to the one with least to do."""
@@ -150,21 +132,14 @@ class SharingGrower:
         self.n_workers, self.rules = len(gpus), growers[0].rules
 
     def trees_per_batch(self, n_trees: int) -> int:
-        share, sizes = -(-n_trees // self.n_workers), []
-        for place in self._places:
-            with place.gpu.activate():
-                sizes.append(place.grower.trees_per_batch(share))
-        return min(sizes)
+        share, gpus = -(-n_trees // self.n_workers), [place.gpu for place in self._places]
+        return min(_on_each(gpus, self._places, lambda _, own: own.grower.trees_per_batch(share)))
 
-    def bytes_needed(self) -> int:
-        return max(place.grower.bytes_needed() for place in self._places)
-
-    def make_room(self) -> bool:
-        return sum(place.grower.make_room() for place in self._places) > 0
-
-    def refusal(self) -> MemoryError:
-        growers = (place.grower for place in self._places)
-        return min(growers, key=lambda grower: grower.available).refusal()
+    def use_less_memory(self, error: MemoryError) -> None:
+        growers = [place.grower for place in self._places]
+        fullest = min(growers, key=lambda grower: grower.available)
+        for grower in [grower for grower in growers if grower.can_use_less_memory] or [fullest]:
+            grower.use_less_memory(error)
 
     def draw_bags(self, trees: range) -> "_PlacedBatch":
         with self._lock:

@@ -6,6 +6,8 @@ from typing import Any
 import click
 import numpy as np
 
+from gpu_rf.analysis.importance import oob_permutation_importance
+from gpu_rf.analysis.selection import OOBFeatureSelector
 from gpu_rf.cli import options
 from gpu_rf.cli.console import as_json, show_rows
 from gpu_rf.cli.jobs import fresh_seed, job_options, read_job
@@ -17,8 +19,6 @@ from gpu_rf.cli.models import (
     save,
     target_options,
 )
-from gpu_rf.out_of_bag.importance import oob_permutation_importance
-from gpu_rf.out_of_bag.selection import OOBFeatureSelector
 
 
 @click.command()

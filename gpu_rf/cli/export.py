@@ -7,8 +7,8 @@ import click
 
 from gpu_rf.cli import options
 from gpu_rf.cli.console import log
-from gpu_rf.storage.atomic import atomic_write
-from gpu_rf.storage.models import load_model
+from gpu_rf.io.atomic import atomic_write
+from gpu_rf.io.models import load_model
 
 
 @click.command()

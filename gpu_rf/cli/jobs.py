@@ -16,8 +16,8 @@ from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.examples import Examples, Roles, read_examples
 from gpu_rf.cli.tables.model_reader import ModelReader
 from gpu_rf.cli.tables.targets import Task
-from gpu_rf.estimators.placement import Placement
-from gpu_rf.storage.models import load_model, parameter_defaults
+from gpu_rf.io.models import load_model, parameter_defaults
+from gpu_rf.training.placement import Placement
 
 # By --forest and task. Their parameters become options.
 ESTIMATORS: dict[tuple[str, Task], type] = {

@@ -8,7 +8,7 @@ import threading
 from importlib.util import find_spec
 from typing import Any
 
-from gpu_rf.storage.atomic import abandon_writes
+from gpu_rf.io.atomic import abandon_writes
 
 # How long a checkpoint that is being written may hold up an exit. Kubernetes allows 30 s in all.
 PATIENCE_SECONDS = 15

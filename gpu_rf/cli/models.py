@@ -10,7 +10,8 @@ from gpu_rf import RandomForestClassifier
 from gpu_rf.cli import options
 from gpu_rf.cli.tables.examples import Roles
 from gpu_rf.cli.tables.model_reader import ModelReader
-from gpu_rf.storage.models import load_model, save_model
+from gpu_rf.estimators.prediction import insist_on_device
+from gpu_rf.io.models import load_model, save_model
 
 model_options = options.together(
     click.option(
@@ -41,7 +42,7 @@ def open_model(path: Path, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     placement = options.given_parameters({name: given.pop(name) for name in options.PLACEMENT})
     forest.set_params(**options.PLACEMENT | placement)
     # A device named now is wanted, even if the file names the same one.
-    forest._adopt(forest.forest_, forest.device_)
+    insist_on_device(forest)
     return forest, notes
 
 

@@ -16,7 +16,7 @@ import click
 
 from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.files import check_apart, data_files
-from gpu_rf.storage.models import parameter_defaults
+from gpu_rf.io.models import parameter_defaults
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]

@@ -23,6 +23,7 @@ from gpu_rf.cli.models import (
 )
 from gpu_rf.cli.tables.output import write_table
 from gpu_rf.estimators.quantile import QuantileForestRegressor, checked_quantiles
+from gpu_rf.inspection.model import output_classes
 
 Columns = Iterator[tuple[str, NDArray[Any]]]
 
@@ -94,7 +95,7 @@ def _predictions(
 def _shares(forest: Any, X: Any) -> tuple[list[NDArray[Any]], list[NDArray[np.float64]]]:
     """By output: the labels, and their probabilities."""
     shares = forest.predict_proba(X)
-    return forest._output_classes(), shares if forest.n_outputs_ > 1 else [shares]
+    return output_classes(forest), shares if forest.n_outputs_ > 1 else [shares]
 
 
 @click.command()
@@ -122,7 +123,7 @@ def evaluate(model: Path, data: str, in_json: bool, **rest: Any) -> None:
     for output, name in enumerate(part.roles.target):
         truth, guess = y[:, output], guessed[:, output]
         if is_classifier(forest):
-            labels = forest._output_classes()[output]
+            labels = output_classes(forest)[output]
             if (truth < 0).all():
                 raise ValueError(
                     f"No label in {name!r} is one of the model's, such as {labels[0]}."
@@ -141,7 +142,7 @@ def evaluate(model: Path, data: str, in_json: bool, **rest: Any) -> None:
 def _class_numbers(forest: Any, y: NDArray[Any]) -> NDArray[np.int64]:
     """-1 for a label that the model lacks."""
     numbers = np.empty(y.shape, np.int64)
-    for output, labels in enumerate(forest._output_classes()):
+    for output, labels in enumerate(output_classes(forest)):
         number_of = {label: number for number, label in enumerate(labels.tolist())}
         numbers[:, output] = [number_of.get(label, -1) for label in y[:, output].tolist()]
     return numbers

@@ -14,6 +14,7 @@ from gpu_rf.cli import options
 from gpu_rf.cli.console import log, progress
 from gpu_rf.cli.models import feature_names, model_options, open_model, row_options, row_reader
 from gpu_rf.cli.tables.output import write_table
+from gpu_rf.inspection.model import output_classes
 
 # A chunk has at most this many values, and few enough rows to show progress.
 CHUNK_VALUES = 2**23
@@ -66,7 +67,7 @@ def _line_labels(forest: Any, targets: Sequence[str] | None) -> dict[str, pa.Arr
         n_lines = forest.forest_.output_classes or 1
         labels["output"] = np.repeat(targets or range(forest.n_outputs_), n_lines)
     if is_classifier(forest):
-        classes = forest._labels()
+        classes = np.concatenate(output_classes(forest))
         # One output's labels may be text, and another's numbers.
         labels["class"] = classes if len(set(map(type, classes))) == 1 else classes.astype(str)
     return {name: pa.array(values) for name, values in labels.items()}

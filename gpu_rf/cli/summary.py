@@ -11,7 +11,8 @@ from gpu_rf.cli import options
 from gpu_rf.cli.console import as_json, show_rows
 from gpu_rf.cli.models import feature_names
 from gpu_rf.cli.tables.dialect import listed
-from gpu_rf.storage.models import load_model, parameter_defaults
+from gpu_rf.inspection.model import output_classes
+from gpu_rf.io.models import load_model, parameter_defaults
 
 MOST_COLUMNS_SHOWN = 100
 
@@ -53,7 +54,7 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
     if facts["target"]:
         lines["target"] = ", ".join(facts["target"])
     if is_classifier(forest):
-        lines["classes"] = "; ".join(listed(c.tolist()) for c in forest._output_classes())
+        lines["classes"] = "; ".join(listed(c.tolist()) for c in output_classes(forest))
     lines |= {name: facts[name] for name in ("rows", "trees", "nodes", "depth", "device")}
     lines |= {"seed": str(facts["seed"]), **more}
     if facts["oob_score"] is not None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
 from importlib.metadata import version
@@ -13,7 +12,6 @@ from typing import Any
 import click
 
 from gpu_rf.backends.cuda import cupy_device
-from gpu_rf.backends.interface import Grower
 from gpu_rf.cli import options
 from gpu_rf.cli.cluster import connected, on_cluster
 from gpu_rf.cli.console import as_json, log, progress
@@ -21,12 +19,11 @@ from gpu_rf.cli.jobs import Job, fresh_seed, job_options, read_job
 from gpu_rf.cli.models import save
 from gpu_rf.cli.summary import describe, show
 from gpu_rf.cli.tables.files import check_apart, data_files
-from gpu_rf.estimators.out_of_bag import NeverOutOfBagError
-from gpu_rf.estimators.parameters import tree_count
-from gpu_rf.forest import Forest
-from gpu_rf.growth import grow_batches
-from gpu_rf.storage.atomic import atomic_write
-from gpu_rf.storage.checkpoints import Checkpoint
+from gpu_rf.estimators.fitting import fit_estimator
+from gpu_rf.io.atomic import atomic_write
+from gpu_rf.io.checkpoints import Checkpoint
+from gpu_rf.training.parameters import tree_count
+from gpu_rf.training.scoring import NeverOutOfBagError
 
 LIBRARIES = ("gpu-rf", "numpy", "scikit-learn", "pyarrow")
 
@@ -87,28 +84,22 @@ def _fit(job: Job, folder: Path | None, inputs: list[Path]) -> int:
     may_skip_score = "oob_score" not in job.given and not forest.early_stopping and not is_warm
     if may_skip_score:
         forest.oob_score = forest.bootstrap
-    n_new = tree_count(forest.n_estimators) - getattr(forest, "n_estimators_", 0)
     seed, checkpoint = fresh_seed(forest), None
     if folder:
         checkpoint = Checkpoint(folder, _identity(job, inputs), seed)
         seed = checkpoint.seed
     forest.random_state = seed
 
-    with progress("trees", n_new, job.verbose) as advance:
-
-        def batches(grower: Grower, trees: range) -> Iterator[Forest]:
-            for part in (checkpoint.grow_batches if checkpoint else grow_batches)(grower, trees):
-                advance(part.n_trees)
-                yield part
-
+    with progress("trees", tree_count(forest.n_estimators), job.verbose) as advance:
+        arguments = forest, examples.X, examples.y, examples.weights, checkpoint, advance
         try:
-            forest._fit(examples.X, examples.y, examples.weights, batches)
+            fit_estimator(*arguments)
         except NeverOutOfBagError as error:
             if not may_skip_score:
                 raise
             log(f"There will be no out-of-bag score. {error}")
             forest.oob_score = False
-            forest._fit(examples.X, examples.y, examples.weights, batches)
+            fit_estimator(*arguments)
     return checkpoint.n_resumed if checkpoint else 0
 
 

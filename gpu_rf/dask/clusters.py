@@ -14,7 +14,7 @@ from joblib import cpu_count
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.selection import parse_device, select_backend
 from gpu_rf.dask.gpu_chunks import let_cupy_chunks_move
-from gpu_rf.estimators.placement import Placement
+from gpu_rf.training.placement import Placement
 
 # Given no host, Dask listens on every interface.
 LOOPBACK = "127.0.0.1"

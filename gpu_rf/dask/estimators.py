@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import closing
-from typing import Any, ClassVar, NamedTuple, cast
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import dask
 import numpy as np
@@ -11,23 +12,17 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import gpu_rf
-from gpu_rf.backends.interface import Grower, Matrix
-from gpu_rf.backends.selection import to_host
+from gpu_rf.backends.interface import Matrix
 from gpu_rf.dask.binning import bin_here, bin_partitions
 from gpu_rf.dask.clusters import client_for
-from gpu_rf.dask.growing import ClusterGrower
 from gpu_rf.dask.partitions import as_array, checked_features, is_lazy, on_host, specimen
 from gpu_rf.dask.prediction import map_partitions
-from gpu_rf.dask.tasks import submit
-from gpu_rf.dask.training import Training
-from gpu_rf.estimators.base import BaseForest, Batches, Walk
-from gpu_rf.estimators.classifier import _logarithm
-from gpu_rf.estimators.data.inputs import matching_table
-from gpu_rf.estimators.parameters import _seed, is_integer
-from gpu_rf.estimators.placement import PredictorCache
-from gpu_rf.estimators.plan import FitPlan
-from gpu_rf.forest import Forest
-from gpu_rf.growth import grow_batches
+from gpu_rf.dask.source import ClusterSource
+from gpu_rf.data.inputs import matching_table
+from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.prediction import FittedForest, PredictorCache, Walk
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.sources import TreeSource
 
 
 class OnCluster(BaseForest):
@@ -57,42 +52,22 @@ class OnCluster(BaseForest):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return _recast(copy.deepcopy(self.to_local(), memo), type(self))
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, batches: Batches = grow_batches) -> None:
-        self._check_parameters()
-        in_hand: Forest | None = vars(self).get("forest_")
-        draft = self.to_local()
-        # A task that is repeated must not draw another seed.
-        is_kept = in_hand and not is_integer(self.random_state)
-        draft.random_state = self.seed_ if is_kept else _seed(self.random_state)
-        with client_for(self._placement()) as (client, placement):
+    @contextmanager
+    def _open_source(
+        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any
+    ) -> Iterator[tuple[TreeSource, Matrix]]:
+        with client_for(recipe.placement) as (client, placement):
+            recipe = replace(recipe, placement=placement)
             if is_lazy(X):
-                training = bin_partitions(client, placement, draft, X, y, sample_weight)
+                worker_fit = bin_partitions(client, recipe, X, y, sample_weight)
                 matrix = _LazyRows(X, client)
             else:
-                training, matrix = bin_here(client, placement, draft, X, y, sample_weight)
-            self.__dict__.update(submit(client, Training.learned, training).result())
-            # The targets stay on the workers.
-            plan = FitPlan(
-                *(matrix, np.empty(0), self.row_weights_, self.rules_),
-                *(int(self.n_estimators), self._validation(), in_hand),
-            )
-            self._grow_on(grower := ClusterGrower(client, training), plan, batches)
-            grower.close()
+                worker_fit, matrix = bin_here(client, recipe, X, y, sample_weight)
+            source = ClusterSource(client, recipe, worker_fit)
+            yield source, matrix
+            source.close()
 
-    def _grow_on(self, grower: ClusterGrower, plan: FitPlan, batches: Batches) -> None:
-        def parts() -> Iterator[Forest]:
-            for trees in plan.validation.windows(plan.trees):
-                yield from batches(cast(Grower, grower), trees)
-
-        with closing(self._with_progress(plan, parts())) as shown:
-            grown, verdict = grower.keep(plan.validation, plan.trees, shown)
-        forest = Forest.join([plan.in_hand, *grown] if plan.in_hand else grown)
-        if plan.validation.scores:
-            forest = forest.trees(0, verdict.attributes["n_estimators_"])
-        self._finish(plan, forest, verdict.attributes, verdict.device)
-
-    def _adopt(self, forest: Forest, device: str) -> None:
-        super()._adopt(forest, device)
+    def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:
         # `device` is the workers', and this process may have no GPU.
         self._predictors = PredictorCache(stored_device=self.device)
 
@@ -106,7 +81,9 @@ class OnCluster(BaseForest):
         model = self._with_forest(self.forest_).to_local()
         # One row of missing values gives the result's dtype and shape.
         blank = np.full((1, self.n_features_in_), np.nan, np.float32)
-        empty = model._walk(blank, self._placement()._replace(device="cpu"), walk)[:0]
+        fitted = FittedForest.of(model)
+        on_cpu = fitted._replace(placement=fitted.placement._replace(device="cpu"))
+        empty = on_cpu.walk(blank, walk)[:0]
         return map_partitions(model, walk, X, empty, client)
 
     def _scoring_vectors(self, X: Any, y: Any, sample_weight: Any) -> Any:
@@ -119,7 +96,7 @@ class OnCluster(BaseForest):
         if isinstance(matrix, _LazyRows):
             found = self._predict_lazily(matrix.X, walk, matrix.client)
             return np.asarray(matrix.client.compute(found).result())
-        return to_host(self._walk(matrix, self._predictors.reachable(self._placement()), walk))
+        return super()._walk_on_host(matrix, walk)
 
 
 class _LazyRows(NamedTuple):
@@ -128,14 +105,10 @@ class _LazyRows(NamedTuple):
 
 
 class _Classifier(OnCluster):
-    def predict_log_proba(self, X: Any) -> Any:
-        """The natural logarithm of `predict_proba(X)`, with -inf for a class that has no vote."""
-        if not is_lazy(X):
-            return super().predict_log_proba(X)
-        shares = self.predict_proba(X)
-        if self.n_outputs_ > 1:
-            return [own.map_blocks(_logarithm) for own in shares]
-        return shares.map_blocks(_logarithm)
+    @staticmethod
+    def _logarithm(shares: Any) -> Any:
+        of_block = gpu_rf.RandomForestClassifier._logarithm
+        return shares.map_blocks(of_block) if is_lazy(shares) else of_block(shares)
 
 
 class RandomForestClassifier(_Classifier, gpu_rf.RandomForestClassifier):

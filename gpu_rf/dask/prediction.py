@@ -12,7 +12,8 @@ from gpu_rf.dask.allocator import reusing_memory
 from gpu_rf.dask.clusters import current_client
 from gpu_rf.dask.gpu_chunks import let_cupy_chunks_move
 from gpu_rf.dask.tasks import place
-from gpu_rf.estimators.base import BaseForest, Walk
+from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.prediction import FittedForest, Walk
 
 
 def map_partitions(
@@ -45,4 +46,4 @@ def map_partitions(
 
 def _predict(part: Any, model: BaseForest, walk: Walk, empty: NDArray[Any]) -> Any:
     with reusing_memory():
-        return to_host(model._predict(part, walk)) if part.shape[0] else empty
+        return to_host(FittedForest.of(model).predict(part, walk)) if part.shape[0] else empty

@@ -8,7 +8,7 @@ import dask
 from distributed import get_worker
 
 from gpu_rf.backends.interface import Backend, Matrix
-from gpu_rf.estimators.placement import Placement
+from gpu_rf.training.placement import Placement
 
 Future = Any
 # Dask has no option against work stealing for one task, but leaves tasks of this name alone.

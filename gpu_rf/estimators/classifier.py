@@ -3,23 +3,21 @@
 from collections.abc import Callable
 from functools import partialmethod
 from itertools import pairwise
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.backends.common.outputs import class_starts
-from gpu_rf.backends.interface import Matrix, Voting
 from gpu_rf.backends.selection import as_matrix, as_result, to_host
-from gpu_rf.estimators.base import BaseForest, Walk, Weights
-from gpu_rf.estimators.data.class_weights import weigh_classes
-from gpu_rf.estimators.data.inputs import as_labels
-from gpu_rf.estimators.data.targets import Labels, TextLabels, encode_outputs
-from gpu_rf.estimators.parameters import balances_bags, check_choice
-from gpu_rf.rules import Criterion
+from gpu_rf.core.outputs import class_starts
+from gpu_rf.core.votes import Voting
+from gpu_rf.data.targets import encode_outputs
+from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.prediction import Walk
+from gpu_rf.inspection.model import output_classes
+from gpu_rf.training.parameters import checked_voting
 
 
 class RandomForestClassifier(ClassifierMixin, BaseForest):
@@ -112,12 +110,6 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         Where the fit ran: "cpu" or "cuda:N".
     """
 
-    _criteria: ClassVar = {
-        "gini": Criterion.GINI,
-        "entropy": Criterion.ENTROPY,
-        "log_loss": Criterion.ENTROPY,
-    }
-
     def __init__(
         self,
         n_estimators: int = 100,
@@ -155,10 +147,11 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
 
         Numeric and boolean labels come back where X lies, and others on the host.
         """
-        voting = self._checked_voting()
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        labels = self._labels()  # A walk may be sent to a cluster, so it holds no estimator.
+        # A walk may be sent to a cluster, so it holds no estimator.
+        voting, labels = checked_voting(self), self.classes_
+        labels = np.concatenate(labels) if self.n_outputs_ > 1 else labels
         return self._predict(
             X, lambda predictor, matrix: predictor.predict_class(matrix, voting, labels)
         )
@@ -168,15 +161,15 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
 
         With several outputs, a list of these.
         """
-        voting = self._checked_voting()
+        voting = checked_voting(self)
         return self._by_output(X, lambda predictor, matrix: predictor.predict_proba(matrix, voting))
 
     def predict_log_proba(self, X: Any) -> Any:
         """The natural logarithm of `predict_proba(X)`, with -inf for a class that has no vote."""
         shares = self.predict_proba(X)
-        if self.n_outputs_ > 1:
-            return [_logarithm(own) for own in shares]
-        return _logarithm(shares)
+        return (
+            list(map(self._logarithm, shares)) if self.n_outputs_ > 1 else self._logarithm(shares)
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose every output `predict(X)` gets right.
@@ -184,7 +177,7 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         Each argument may lie on the host or on a GPU.
         """
         y, predicted, weights = self._scoring_vectors(X, y, sample_weight)
-        for given, fitted in zip(encode_outputs(y)[0], self._output_classes(), strict=True):
+        for given, fitted in zip(encode_outputs(y)[0], output_classes(self), strict=True):
             if isinstance(given[0], str) != isinstance(fitted[0], str):
                 raise ValueError(
                     f"y has labels such as {given[0]!r}, and the forest was fitted on labels such "
@@ -198,45 +191,11 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._checked_voting()
-
-    def _read_targets(self, y: Any, n_rows: int) -> Labels | TextLabels:
-        return as_labels(y, n_rows)
-
-    def _learn_targets(
-        self, y: Labels | TextLabels, weights: Weights
-    ) -> tuple[NDArray[Any], Weights]:
-        known = self._output_classes() if self.__sklearn_is_fitted__() else None
-        classes, indices = encode_outputs(y, known)
-        self.classes_: Any = classes if y.ndim == 2 else classes[0]
-        self.n_classes_ = list(map(len, classes)) if y.ndim == 2 else len(classes[0])
-        if self.class_weight is not None and not balances_bags(vars(self)):
-            weights = weigh_classes(self.class_weight, classes, indices, weights)
-        return indices, weights
-
-    def _predict_left_out(self, matrix: Matrix, rows: NDArray[np.bool_]) -> None:
-        voting = self.voting
-        shares = self._walk_on_host(
-            matrix, lambda predictor, part: predictor.predict_proba(part, voting)
-        )
-        found = np.atleast_3d(self.oob_decision_function_)
-        for output, own in enumerate(np.hsplit(shares[rows], class_starts(self.forest_)[1:-1])):
-            found[rows, : own.shape[1], output] = own
-
-    def _voting_options(self) -> dict[str, Any]:
-        return {"classes": self._output_classes(), "voting": self.voting}
-
-    def _classes_per_output(self) -> list[int]:
-        return list(map(len, self._output_classes()))
-
-    def _output_classes(self) -> list[Labels]:
-        return self.classes_ if self.n_outputs_ > 1 else [self.classes_]
-
-    def _labels(self) -> Labels:
-        """The classes of all outputs, end to end."""
-        return np.concatenate(self.classes_) if self.n_outputs_ > 1 else self.classes_
+    @staticmethod
+    def _logarithm(shares: Any) -> Any:
+        """On the host, since a GPU's logarithm may differ in the last bit."""
+        with np.errstate(divide="ignore"):
+            return as_result(np.log(to_host(shares)), shares)
 
     def _by_output(self, X: Any, walk: Walk) -> Any:
         """What `walk` finds for each class, with several outputs' classes set apart."""
@@ -245,10 +204,6 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
             return by_class
         columns, starts = as_matrix(by_class), class_starts(self.forest_).tolist()
         return [as_result(columns[:, start:end], X) for start, end in pairwise(starts)]
-
-    def _checked_voting(self) -> Voting:
-        check_choice("voting", self.voting, get_args(Voting))
-        return self.voting
 
 
 class ExtraTreesClassifier(RandomForestClassifier):
@@ -260,9 +215,3 @@ class ExtraTreesClassifier(RandomForestClassifier):
 
     _random_thresholds: ClassVar = True
     __init__ = partialmethod(RandomForestClassifier.__init__, bootstrap=False)  # type: ignore[assignment]
-
-
-def _logarithm(shares: Any) -> Any:
-    """On the host, since a GPU's logarithm may differ in the last bit."""
-    with np.errstate(divide="ignore"):
-        return as_result(np.log(to_host(shares)), shares)

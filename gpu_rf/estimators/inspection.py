@@ -1,33 +1,28 @@
 """Looking inside a fitted estimator, and exporting it."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.backends.common.weights import RowWeights
 from gpu_rf.backends.selection import to_host
-from gpu_rf.estimators.data.inputs import read_table
-from gpu_rf.estimators.data.schema import Schema
-from gpu_rf.estimators.placement import PredictorCache
-from gpu_rf.export import to_onnx, to_sklearn, to_treelite
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Sampler
+from gpu_rf.data.inputs import read_table
+from gpu_rf.data.schema import Schema
+from gpu_rf.estimators.prediction import PredictorCache
+from gpu_rf.estimators.tree_views import TreeViews
 from gpu_rf.forest import Forest
-from gpu_rf.inspection.bags import bag_rows
 from gpu_rf.inspection.model import Model
 from gpu_rf.inspection.paths import paths_to
-from gpu_rf.inspection.views import TreeViews
-from gpu_rf.rules import GrowthRules
+from gpu_rf.io.export import to_onnx, to_sklearn, to_treelite
 
 
 class InspectionMixin:
-    """The host class supplies the members declared here.
-
-    It also has scikit-learn's usual ones, and a classifier has `_checked_voting()`. With several
-    outputs, `classes_` is a list of arrays.
-    """
+    """The host class supplies the members declared here, and scikit-learn's usual ones."""
 
     forest_: Forest
     schema_: Schema
@@ -51,8 +46,8 @@ class InspectionMixin:
         check_is_fitted(self)
         if not self.same_bags_:
             raise AttributeError("A warm start changed the rows or how they are drawn.")
-        weights = RowWeights.of(self.row_weights_, self.rules_)
-        return list(bag_rows(self.rules_, self.n_rows_, weights, range(self.forest_.n_trees)))
+        sampler = Sampler.of(self.rules_, self.n_rows_, self.row_weights_)
+        return list(sampler.samples(range(self.forest_.n_trees)))
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, NDArray[np.int64]]:
         """A (rows, nodes) matrix on the host, with a 1 for each node that a row passes.
@@ -98,11 +93,15 @@ class InspectionMixin:
             matrix[:, feature] = numbers[np.nan_to_num(matrix[:, feature], nan=-1).astype(np.intp)]
         return matrix
 
-    def _with_forest(self, forest: Forest) -> Self:
+    def _class_of_parts(self) -> type:
+        """The class of an estimator that has only some of these trees."""
+        return type(self)
+
+    def _with_forest(self, forest: Forest) -> Any:
         """An estimator that reads X as this one does, and predicts with `forest`."""
-        other = object.__new__(type(self))
+        other: Any = object.__new__(self._class_of_parts())
         # It keeps nothing for each training row, so that a view pickles small.
-        by_row = ("oob_prediction_", "oob_decision_function_")
+        by_row = ("oob_prediction_", "oob_decision_function_", "leaves_", "targets_")
         vars(other).update(
             {name: value for name, value in vars(self).items() if name not in by_row},
             row_weights_=None,

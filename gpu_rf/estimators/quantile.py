@@ -1,23 +1,19 @@
 """The quantile regression forest. docs/quantiles.md defines its quantiles."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.backends.common.leaf_index import Bags, LeafRows, leaf_dtype, slackened
-from gpu_rf.backends.common.weights import RowWeights
-from gpu_rf.backends.interface import Backend, Codes, LeafIndex, Matrix, Predictor
+from gpu_rf.backends.interface import Backend, LeafIndex, Matrix, Predictor
 from gpu_rf.backends.selection import giving_back_memory, to_host
-from gpu_rf.estimators.leaf_lookup import LeafLookup
-from gpu_rf.estimators.plan import FitPlan
+from gpu_rf.core.leaf_index import LeafRows, slackened
+from gpu_rf.core.sampler import Sampler, integer_weights
+from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.estimators.regressor import RandomForestRegressor
-from gpu_rf.forest import Forest
-from gpu_rf.storage.errors import require
+from gpu_rf.training.plan import Plan
 
 # An index is built when it is first needed, and lives as long as the predictor beside it.
 _indexes: WeakKeyDictionary[Predictor, LeafIndex] = WeakKeyDictionary()
@@ -47,7 +43,7 @@ class QuantileForestRegressor(RandomForestRegressor):
         asked = checked_quantiles(quantiles)
 
         def find_quantiles(predictor: Predictor, matrix: Matrix) -> Any:
-            index = self._index(LeafLookup.of(self, matrix))
+            index = self._index(*FittedForest.of(self).predictor(matrix))
             return self._shaped(index.quantiles(predictor, matrix, slackened(asked.ravel())), asked)
 
         return self._predict(X, find_quantiles)
@@ -60,57 +56,37 @@ class QuantileForestRegressor(RandomForestRegressor):
         """
         check_is_fitted(self)
         asked, rules = checked_quantiles(quantiles), self.rules_
-        if rules.n_draws is None:
+        if not rules.bootstrap:
             raise ValueError("With bootstrap=False, no tree leaves out a row for oob_quantiles.")
         if vars(self).get("fingerprint_") is None:
             raise ValueError(
                 "Out-of-bag quantiles need every tree to come from the same data, weights, "
                 "max_samples and seed, and a warm start has changed one of them."
             )
-        bags = Bags(rules.seed, rules.n_draws, RowWeights.of(self.row_weights_, rules).draw_bounds)
-        lookup = LeafLookup.of(self)
-        with lookup.backend.activate():
-            found = self._index(lookup).left_out_quantiles(bags, slackened(asked.ravel()))
+        sampler = Sampler.of(rules, self.n_rows_, self.row_weights_)
+        backend, predictor = FittedForest.of(self).predictor()
+        with backend.activate():
+            index = self._index(backend, predictor)
+            found = index.left_out_quantiles(sampler, slackened(asked.ravel()))
         return np.asarray(self._shaped(found, asked))
 
-    def _keep(self, plan: FitPlan, backend: Backend, codes: Codes, parts: Iterator[Forest]) -> None:
-        super()._keep(plan, backend, codes, parts)
-        self.leaves_ = LeafLookup.of(self, plan.matrix).leaves(plan.matrix)
-        self.targets_ = plan.targets
+    def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:
+        super()._finish_fit(plan, matrix)
+        self.leaves_, self.targets_ = FittedForest.of(self).leaves(matrix), plan.targets
 
-    def _index(self, lookup: LeafLookup) -> LeafIndex:
-        if (index := _indexes.get(lookup.predictor)) is None:
-            weights = RowWeights.of(self.row_weights_, replace(self.rules_, n_draws=None)).fixed
+    def _index(self, backend: Backend, predictor: Predictor) -> LeafIndex:
+        if (index := _indexes.get(predictor)) is None:
+            weights = integer_weights(self.row_weights_, self.rules_)
             rows = LeafRows.by_target(self.forest_, self.leaves_, self.targets_, weights)
-            index = _indexes[lookup.predictor] = lookup.backend.leaf_index(rows)
+            index = _indexes[predictor] = backend.leaf_index(rows)
         return index
 
     def _shaped(self, found: Any, asked: NDArray[np.float64]) -> Any:
         return found.reshape((found.shape[0], *self.targets_.shape[1:], *asked.shape))
 
-    def _with_forest(self, forest: Forest) -> Self:
+    def _class_of_parts(self) -> type:
         """Some of the trees predict only their mean."""
-        other = super()._with_forest(forest)
-        del other.leaves_, other.targets_
-        other.__class__ = RandomForestRegressor  # type: ignore[assignment]
-        return other
-
-    def _restore(self) -> None:
-        super()._restore()
-        if not self.__sklearn_is_fitted__():
-            return
-        forest, n_rows = self.forest_, self.n_rows_
-        leaves, targets = vars(self).get("leaves_"), vars(self).get("targets_")
-        require(
-            _is_array(leaves, (n_rows, forest.n_trees), leaf_dtype(forest))
-            and (self.leaves_.max(axis=0) < forest.tree_size).all(),
-            "its rows' leaves don't match its trees",
-        )
-        shape = (n_rows,) if forest.n_outputs == 1 else (n_rows, forest.n_outputs)
-        require(
-            _is_array(targets, shape, np.float64) and np.isfinite(self.targets_).all(),
-            "its targets don't match its rows",
-        )
+        return RandomForestRegressor
 
 
 def checked_quantiles(quantiles: Any) -> NDArray[np.float64]:
@@ -121,7 +97,3 @@ def checked_quantiles(quantiles: Any) -> NDArray[np.float64]:
             f"quantiles must be a number from 0 to 1, or a list of those, not {quantiles!r}."
         )
     return asked.astype(np.float64)
-
-
-def _is_array(value: Any, shape: tuple[int, ...], dtype: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.shape == shape and value.dtype == dtype

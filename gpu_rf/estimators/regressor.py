@@ -5,14 +5,11 @@ from functools import partialmethod
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from gpu_rf.backends.interface import Matrix
-from gpu_rf.estimators.base import BaseForest, Weights
-from gpu_rf.estimators.data.targets import check_counts, regression_targets
-from gpu_rf.rules import Criterion
+from gpu_rf.data.targets import regression_targets
+from gpu_rf.estimators.base import BaseForest
 
 
 class RandomForestRegressor(RegressorMixin, BaseForest):
@@ -30,12 +27,6 @@ class RandomForestRegressor(RegressorMixin, BaseForest):
     max_features : {"sqrt", "half_sqrt", "double_sqrt", "log2"}, int, float or None, default=1.0
         How many features each node tries. A float is a share of them, and None is all.
     """
-
-    _criteria: ClassVar = {
-        "squared_error": Criterion.VARIANCE,
-        "friedman_mse": Criterion.VARIANCE,
-        "poisson": Criterion.POISSON,
-    }
 
     def __init__(
         self,
@@ -75,28 +66,6 @@ class RandomForestRegressor(RegressorMixin, BaseForest):
         """The R² of `predict(X)`. Each argument may lie on the host or on a GPU."""
         y, predicted, weights = self._scoring_vectors(X, y, sample_weight)
         return float(r2_score(regression_targets(y), predicted, sample_weight=weights))
-
-    def _check_parameters(self) -> None:
-        if isinstance(self.criterion, str) and self.criterion == "absolute_error":
-            raise ValueError(
-                "criterion='absolute_error' is not supported: it needs the median of each side of "
-                "every candidate split, which the sums in a histogram can't give. Use "
-                "'squared_error', with a larger min_samples_leaf or a transformed y for outliers."
-            )
-        super()._check_parameters()
-
-    def _learn_targets(self, y: NDArray[Any], weights: Weights) -> tuple[NDArray[Any], Weights]:
-        targets = regression_targets(y)
-        if self.criterion == "poisson":
-            check_counts(targets, weights)
-        return targets, weights
-
-    def _predict_left_out(self, matrix: Matrix, rows: NDArray[np.bool_]) -> None:
-        means = self._walk_on_host(matrix, lambda predictor, part: predictor.predict_mean(part))
-        self.oob_prediction_[rows] = means[rows]
-
-    def _classes_per_output(self) -> list[int]:
-        return [0] * self.n_outputs_
 
 
 class ExtraTreesRegressor(RandomForestRegressor):

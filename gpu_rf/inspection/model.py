@@ -7,8 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.backends.interface import Voting
+from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
+from gpu_rf.training.parameters import checked_voting
+
+
+def output_classes(estimator: Any) -> list[NDArray[Any]]:
+    """A fitted estimator's labels for each output. A regressor has none."""
+    classes = getattr(estimator, "classes_", [])
+    return classes if isinstance(classes, list) else [classes]
 
 
 @dataclass(frozen=True)
@@ -24,13 +31,11 @@ class Model:
     @staticmethod
     def of(estimator: Any) -> "Model":
         check_is_fitted(estimator)
-        forest, labels = estimator.forest_, []
-        if forest.n_classes:
-            labels = list(estimator.classes_) if forest.n_outputs > 1 else [estimator.classes_]
+        forest = estimator.forest_
         return Model(
             forest,
-            labels,
-            estimator._checked_voting() if labels else "soft",
+            output_classes(estimator),
+            checked_voting(estimator),
             estimator.schema_.level_arrays() if forest.categorical else {},
             getattr(estimator, "feature_names_in_", None),
         )

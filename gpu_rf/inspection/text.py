@@ -69,7 +69,7 @@ def _node_describer(model: Model, max_depth: int | None) -> Callable[[int], str]
 def _class_weights_at_ends(tree: Forest, max_depth: int | None) -> sparse.csr_array:
     """(nodes, classes), with each leaf's weights in the row of the node that is printed for it."""
     end_above = np.arange(tree.n_nodes)
-    for _, nodes, left in [] if max_depth is None else tree.levels()[max(max_depth, 0) :]:
+    for _, nodes, left in [] if max_depth is None else tree.splits_by_depth()[max(max_depth, 0) :]:
         end_above[left] = end_above[left + 1] = end_above[nodes]
     leaves = tree.scaled_class_weights().tocoo()
     cells = end_above[~tree.is_split][leaves.row], leaves.col

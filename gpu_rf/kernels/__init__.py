@@ -1,6 +1,14 @@
-"""The CUDA source, and what host code knows of it: its kernels, their parameters, its structs."""
+"""The CUDA source, and what host code knows of it: its kernels, constants and structs."""
 
-from gpu_rf.kernels.kernel import Kernel, kernels_of, struct_dtype
+from gpu_rf.kernels.kernel import Kernel, constant, kernels_of, struct_dtype
 from gpu_rf.kernels.source import COMPILE_OPTIONS, Variant, variants_of
 
-__all__ = ["COMPILE_OPTIONS", "Kernel", "Variant", "kernels_of", "struct_dtype", "variants_of"]
+__all__ = [
+    "COMPILE_OPTIONS",
+    "Kernel",
+    "Variant",
+    "constant",
+    "kernels_of",
+    "struct_dtype",
+    "variants_of",
+]

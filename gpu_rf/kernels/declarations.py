@@ -1,4 +1,4 @@
-"""Reads kernel signatures and plain structs from CUDA source."""
+"""Reads kernel signatures, constants and plain structs from CUDA source."""
 
 import re
 from collections.abc import Iterator
@@ -52,6 +52,11 @@ class Declarations:
             self._meanings[name] = meaning.strip()
         for meaning, name in re.findall(r"(?m)^typedef ([^;]*) (\w+);", self._code):
             self._meanings[name] = meaning
+        for members in re.findall(r"(?m)^enum \w+ : \w+ \{([\w\s,]*)\}", self._code):
+            self._meanings |= {name: str(at) for at, name in enumerate(_NAME.findall(members))}
+
+    def constant(self, name: str) -> int:
+        return self._evaluate(self._meanings[name])
 
     def kernels(self) -> Iterator[tuple[str, int, tuple[Parameter, ...]]]:
         """Each kernel's name, most threads in a block, and parameters."""

@@ -86,8 +86,19 @@ def kernels_of(file: str, **defines: object) -> Mapping[str, Kernel]:
 @cache
 def struct_dtype(file: str, name: str, **defines: object) -> np.dtype[Any]:
     """The dtype with the layout of a plain struct that a file, or a header of it, declares."""
+    return _declarations(file, **defines).dtype(name)
+
+
+@cache
+def constant(file: str, name: str) -> int:
+    """The value of an integer constant or enum member that a file, or a header of it, declares."""
+    return _declarations(file).constant(name)
+
+
+@cache
+def _declarations(file: str, **defines: object) -> Declarations:
     variant = Variant(file, tuple((key, str(value)) for key, value in defines.items()))
-    return Declarations(variant.source).dtype(name)
+    return Declarations(variant.source)
 
 
 def _converter(parameter: Parameter) -> _Converter:

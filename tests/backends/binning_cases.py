@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpu_rf.backends.common.values import CodeLimits
+from gpu_rf.core.values import CodeLimits
 
 LOW_LIMITS = CodeLimits(max_codes=40, tail_codes=5)
 INPUT_DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]

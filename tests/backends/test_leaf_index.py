@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpu_rf.backends.common.leaf_index import Bags, LeafRows, slackened
-from gpu_rf.backends.common.weights import draw_bounds
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.analysis import leaf_index, neighbours, quantiles
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.backends.numpy.growing.sampling import draw_counts
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.leaf_index import LeafRows, slackened
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Sampler
 from tests.reference.naive_leaves import naive_proximities, naive_quantiles
 
 QUANTILES = [0, 0.1, 0.5, 0.75, 1]
@@ -63,9 +63,9 @@ def test_quantiles_equal_the_definition(backends, monkeypatch, shape, is_weighte
     if is_weighted:  # Large enough that a running sum over the trees wraps around.
         weights = (rng.integers(0, 4, n_rows) * (2**29 // n_rows)).astype(np.uint32)
         weights[0] = 2**29 // n_rows
-    bags = Bags(5, n_rows, None if weights is None else draw_bounds(weights.astype(float)))
-    keys = streams.stream(streams.tree_keys(5, range(n_trees)), streams.BAG_STREAM)
-    drawn = [np.flatnonzero(draw_counts(key, n_rows, n_rows, bags.draw_bounds)) for key in keys]
+    rules = GrowthRules(5, Criterion.VARIANCE, 0, 1, n_rows)
+    sampler = Sampler.of(rules, n_rows, None if weights is None else weights.astype(float))
+    drawn = [np.unique(rows) for rows in sampler.samples(range(n_trees))]
     expected, left_out = (
         np.stack([naive_quantiles(train, own, leaves, QUANTILES, weights, b) for own in y.T], 1)
         for leaves, b in ((new, None), (train, drawn))
@@ -76,7 +76,7 @@ def test_quantiles_equal_the_definition(backends, monkeypatch, shape, is_weighte
         monkeypatch.setattr(quantiles, "SORTED_LEAF_SIZE", sorted_leaf_size)
         index = backend.leaf_index(LeafRows.by_target(forest, train, y, weights))
         np.testing.assert_array_equal(index.quantiles(PASS_THROUGH, new, LEVELS), expected)
-        np.testing.assert_array_equal(index.left_out_quantiles(bags, LEVELS), left_out)
+        np.testing.assert_array_equal(index.left_out_quantiles(sampler, LEVELS), left_out)
 
 
 @pytest.mark.parametrize("n_nearest", [1, 5, 300])

@@ -9,11 +9,11 @@ from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends import selection
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.cuda.backend import CudaBackend
-from gpu_rf.backends.host_codes import HostCodes
+from gpu_rf.backends.cuda.codes import StreamedCodes
 from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.backends.several import SeveralGpus
-from gpu_rf.growth import grow_forest
-from gpu_rf.rules import Criterion
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.training.growth import grow_forest
 from tests.backends.cuda.test_grower import LOWERED
 from tests.backends.cuda.test_streaming import assert_same_forest, fit, noisy_problem, out_of_bag
 from tests.emulator import EmulatedDevice
@@ -79,8 +79,8 @@ def test_a_small_device_streams_beside_a_large_one(both, devices):
     devices[1].capacity = 200_000
     with both.activate():
         codes = both.encode(X, rules)
-        forest = grow_forest(both.grower(codes, y, rules), range(9))
-    assert [isinstance(copy, HostCodes) for copy in codes.copies] == [False, True]
+        forest = grow_forest(codes.grower(y, rules), range(9))
+    assert [isinstance(copy, StreamedCodes) for copy in codes.copies] == [False, True]
     assert all(device.launches["open_roots"] for device in devices)
     assert_same_forest(forest, fit(NumpyBackend(1), X, y, rules, 9))
 
@@ -89,8 +89,8 @@ def test_out_of_bag_results_are_one_devices(both):
     X, y, rules = noisy_problem(100, 5, Criterion.GINI, n_draws=100)
     forest, cpu = fit(NumpyBackend(1), X, y, rules, 4), NumpyBackend(1)
     with both.activate():
-        found = out_of_bag(both, both.encode(X), y, rules, None, forest)
-    np.testing.assert_equal(found, out_of_bag(cpu, cpu.encode(X), y, rules, None, forest))
+        found = out_of_bag(both.encode(X), y, rules, None, forest)
+    np.testing.assert_equal(found, out_of_bag(cpu.encode(X), y, rules, None, forest))
 
 
 def test_codes_on_the_wrong_device_fail(both):
@@ -99,7 +99,7 @@ def test_codes_on_the_wrong_device_fail(both):
     with first.activate():
         codes = first.encode(X)
     with second.activate(), pytest.raises(TypeError, match="on cuda:0, not on cuda:1"):
-        grow_forest(second.grower(codes, y, rules), range(1))
+        grow_forest(replace(codes, device=second.device).grower(y, rules), range(1))
 
 
 def test_rows_are_shared_out_at_prediction(both, devices):

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpu_rf.backends.common.outputs import class_starts
-from gpu_rf.backends.common.shapley import ShapPlan, gauss_legendre
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.analysis import shapley as numpy_shapley
 from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.backends.several import SeveralGpus
+from gpu_rf.core.outputs import class_starts
+from gpu_rf.core.shapley import ShapPlan, gauss_legendre
 from gpu_rf.forest import NO_RANK
 from tests.backends.test_prediction import LEAF, VOTINGS, random_rows
 from tests.backends.test_several import StrictDevice

@@ -20,7 +20,7 @@ def test_a_small_check_reaches_its_closing_tables_and_claims_no_measurement(tmp_
     environment = {
         **os.environ,
         "PYTHONPATH": str(ROOT / "tests" / "stand_in" / "site"),
-        "PYTEST_ADDOPTS": "tests/finishing/test_pruning.py",
+        "PYTEST_ADDOPTS": "tests/training/test_pruning.py",
         "LOKY_MAX_CPU_COUNT": "1",
     }
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

@@ -82,7 +82,7 @@ def test_a_signal_does_not_wait_for_a_batch_of_trees(cli):
     """The grower here never ends its second batch."""
     script = """
 import sys, pathlib, numpy
-from gpu_rf import growth
+from gpu_rf.training import growth
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.cli.main import main
 

@@ -7,7 +7,7 @@ from gpu_rf import RandomForestClassifier, RandomForestRegressor, shap_values
 from gpu_rf.cli import shapley
 from gpu_rf.cli.commands import Exit, run
 from gpu_rf.cli.tables import model_reader
-from gpu_rf.storage.models import save_model
+from gpu_rf.io.models import save_model
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import gpu_rf
-from gpu_rf import growth
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.cli.jobs import ESTIMATORS
+from gpu_rf.training import growth
 from tests.cli.support import assert_same_model, changed, write
 from tests.conftest import HAS_GPU
 from tests.emulator import EmulatedDevice

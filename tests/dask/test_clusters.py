@@ -11,7 +11,7 @@ from joblib import cpu_count
 import gpu_rf.dask
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.dask import clusters
-from gpu_rf.growth import grow_batches
+from gpu_rf.estimators.fitting import fit_estimator
 from tests.dask.support import assert_same_fit, lazy, sorted_by_label, twins
 
 X, LABELS = sorted_by_label()
@@ -39,16 +39,14 @@ def test_three_two_or_one_worker_and_killed_ones_give_the_same_fit():
 def assert_survives(client, expected):
     found, killed = gpu_rf.dask.RandomForestClassifier(**expected.get_params()), []
 
-    def killing(grower, trees):
-        for part in grow_batches(grower, trees):
-            yield part
-            if not killed:
-                # The first worker is the one that scores.
-                killed.append(client.run(os.getpid)[next(iter(client.nthreads()))])
-                os.kill(killed[0], signal.SIGKILL)
+    def kill_once(n_trees):
+        if not killed:
+            # The first worker is the one that scores.
+            killed.append(client.run(os.getpid)[next(iter(client.nthreads()))])
+            os.kill(killed[0], signal.SIGKILL)
 
     n_workers = len(client.nthreads())
-    found._fit(lazy(X), lazy(LABELS), None, killing)
+    fit_estimator(found, lazy(X), lazy(LABELS), progress=kill_once)
     assert_same_fit(found, expected)
     client.wait_for_workers(n_workers)
     assert killed[0] not in client.run(os.getpid).values()
@@ -57,11 +55,10 @@ def assert_survives(client, expected):
 def test_with_no_client_a_cluster_starts_on_loopback_and_closes(monkeypatch):
     reached, listening, workers = set(), set(), []
 
-    def watching(grower, trees):
-        workers.extend(map(psutil.Process, grower._client.run(os.getpid).values()))
+    def watch(n_trees):
+        workers[:] = map(psutil.Process, Client.current().run(os.getpid).values())
         for process in (psutil.Process(), *workers):
             listening.update(c.laddr.ip for c in process.net_connections() if c.status == "LISTEN")
-        return grow_batches(grower, trees)
 
     def audit(event, arguments):
         if event == "socket.connect" and is_auditing:
@@ -71,7 +68,7 @@ def test_with_no_client_a_cluster_starts_on_loopback_and_closes(monkeypatch):
     sys.addaudithook(audit)
     found, expected = twins(n_jobs=cpu_count())
     try:
-        found._fit(lazy(X), LABELS, None, watching)
+        fit_estimator(found, lazy(X), LABELS, progress=watch)
     finally:
         is_auditing = False
     assert_same_fit(found, expected.fit(X, LABELS))

@@ -14,8 +14,8 @@ from sklearn.metrics import mean_absolute_error
 
 import gpu_rf
 import gpu_rf.dask
-from gpu_rf.dask.growing import MOST_TREES_IN_TASK, ClusterGrower, share_size
-from gpu_rf.estimators.out_of_bag import NeverOutOfBagError
+from gpu_rf.dask.source import MOST_TREES_IN_TASK, ClusterSource, share_size
+from gpu_rf.training.scoring import NeverOutOfBagError
 from tests.dask.support import assert_same_fit, lazy, shop, sorted_by_label, twins
 from tests.estimators.support import assert_same_trees, run_python
 
@@ -87,9 +87,9 @@ def test_sparse_partitions_and_data_that_is_not_dasks():
 
 
 def test_early_stopping_grows_no_later_window(monkeypatch):
-    asked, grow = [], ClusterGrower.grow_batches
+    asked, grow = [], ClusterSource.grow
     monkeypatch.setattr(
-        ClusterGrower, "grow_batches", lambda self, trees: asked.append(trees) or grow(self, trees)
+        ClusterSource, "grow", lambda self, trees: asked.append(trees) or grow(self, trees)
     )
     options = {"early_stopping": True, "n_iter_no_change": 10, "max_depth": 4, "tol": 0}
     found, expected = twins("RandomForestRegressor", n_estimators=1000, **options)

@@ -25,6 +25,7 @@ SMALL_CASES = (
 FURTHER_TESTS = {
     "categories.cu": ["tests/backends/cuda/test_grower_options.py::test_each_option"],
     "held_out.cuh": ["tests/out_of_bag/test_stages.py"],
+    "sampling.cu": ["tests/core/test_sampler.py"],
     "prediction.cu": [
         "tests/backends/cuda/test_prediction.py",
         "tests/backends/test_prediction_options.py",

@@ -13,7 +13,8 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from gpu_rf import RandomForestClassifier, RandomForestRegressor, growth
+from gpu_rf import RandomForestClassifier, RandomForestRegressor
+from gpu_rf.training import growth
 from tests.estimators.support import ESTIMATORS, assert_same_trees, run_python
 
 

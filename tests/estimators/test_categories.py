@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor, row_sources
 from gpu_rf.backends.selection import is_on_gpu, to_host
-from gpu_rf.rules import MAX_LEVELS
+from gpu_rf.limits import MAX_LEVELS
 from tests.estimators.support import ALL_ESTIMATORS, assert_same_trees
 
 pl = pytest.importorskip("polars")

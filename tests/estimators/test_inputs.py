@@ -5,7 +5,7 @@ from scipy import sparse
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.selection import is_on_gpu, to_host
-from gpu_rf.estimators.data.inputs import learn_schema, training_matrix, training_table
+from gpu_rf.data.inputs import learn_schema, training_matrix, training_table
 from tests.estimators.support import ESTIMATORS, assert_same_trees
 
 VALUES = np.random.default_rng(0).integers(100, size=(30, 3))

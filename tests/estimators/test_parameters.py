@@ -5,15 +5,16 @@ from sklearn import ensemble
 from sklearn.tree import DecisionTreeClassifier
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
-from gpu_rf.estimators.data.schema import Schema
-from gpu_rf.estimators.parameters import growth_rules, memory_budget
-from gpu_rf.rules import Criterion
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.data.schema import Schema
+from gpu_rf.training.parameters import checked_seed, growth_rules, memory_budget
 from tests.estimators.support import ALL_ESTIMATORS
 
 
 def rules(n_rows=100, n_features=30, n_classes=3, **parameters):
     parameters = RandomForestClassifier(**parameters).get_params()
-    return growth_rules(parameters, Criterion.GINI, n_rows, Schema(n_features), [n_classes])
+    seed = checked_seed(parameters["random_state"])
+    return growth_rules(parameters, Criterion.GINI, seed, n_rows, Schema(n_features), [n_classes])
 
 
 @pytest.mark.parametrize("estimator", ALL_ESTIMATORS)

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_rf.estimators.data.inputs import read_table
-from gpu_rf.estimators.data.summary import merge, summarise
+from gpu_rf.data.inputs import read_table
+from gpu_rf.data.summary import merge, summarise
 
 pl = pytest.importorskip("polars")
 

@@ -8,14 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from gpu_rf.estimators.data.inputs import as_labels
-from gpu_rf.estimators.data.targets import (
-    TextLabels,
-    encode_labels,
-    encode_outputs,
-    regression_targets,
-)
-from gpu_rf.rules import MAX_CLASSES
+from gpu_rf.data.inputs import as_labels
+from gpu_rf.data.targets import TextLabels, encode_labels, encode_outputs, regression_targets
+from gpu_rf.limits import MAX_CLASSES
 
 pl = pytest.importorskip("polars")
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.estimators.data.schema import Schema
+from gpu_rf.data.schema import Schema
 from tests.reference.shaped_forests import deep_forest, shaped_forest
 
 CLASSES = [(0,), (0, 0, 0), (1,), (2,), (6,), (2, 4)]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpu_rf import ExtraTreesClassifier, RandomForestRegressor
-from gpu_rf.export.sklearn_format import HAS_SET_SPLITS
+from gpu_rf.io.export.sklearn_format import HAS_SET_SPLITS
 
 
 def table(seed, n_rows=300):

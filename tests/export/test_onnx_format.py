@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from gpu_rf.export import onnx_format, to_onnx
+from gpu_rf.io.export import onnx_format, to_onnx
 from tests.export.support import (
     CLASSES,
     LEVELS,

@@ -8,7 +8,7 @@ from sklearn import ensemble
 from sklearn.exceptions import NotFittedError
 
 from gpu_rf import RandomForestClassifier
-from gpu_rf.export import sklearn_format, to_sklearn
+from gpu_rf.io.export import sklearn_format, to_sklearn
 from tests.export.support import (
     CLASSES,
     LEVELS,

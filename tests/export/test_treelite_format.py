@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gpu_rf.export import leaves as limits
-from gpu_rf.export import to_treelite, treelite_format
+from gpu_rf.io.export import leaves as limits
+from gpu_rf.io.export import to_treelite, treelite_format
 from tests.export.support import (
     CLASSES,
     LEVELS,

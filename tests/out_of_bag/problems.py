@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import gpu_rf
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
+from gpu_rf.core import streams
 
 KINDS = ["binary", "classes", "values", "class outputs", "value outputs"]
 OPTIONS = ["plain", "weights", "categories", "extra trees"]

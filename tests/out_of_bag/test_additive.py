@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpu_rf.backends.common.held_out import HeldOut
+from gpu_rf.analysis.additive import additive_residuals
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.out_of_bag.additive import additive_residuals
-from gpu_rf.rules import Criterion, GrowthRules
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.held_out import HeldOut
+from gpu_rf.core.rules import GrowthRules
 
 CPU = NumpyBackend(1)
 STEPS = 2**24
@@ -17,7 +18,7 @@ def residuals(X, y, backend=CPU, weights=None):
     """Of the rows with weight."""
     codes, targets = backend.encode(X), np.rint(y * STEPS).astype(np.int64).reshape(len(y), -1)
     held_out = HeldOut(codes, y, weights, GrowthRules(0, Criterion.VARIANCE, 0, 1, len(y)))
-    table = backend.residuals(codes, held_out, targets)
+    table = codes.residuals(held_out, targets)
     left = additive_residuals(table, range(X.shape[1]), held_out.scored(targets))
     return held_out.scored(left.reshape(y.shape)) / STEPS
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor, oob_permutation_importance
+from gpu_rf.analysis import importance
 from gpu_rf.backends.numpy.out_of_bag import held_out, shuffling
-from gpu_rf.out_of_bag import importance
 from tests.estimators.conftest import Backend
 from tests.out_of_bag.problems import KINDS, N_FEATURES, OPTIONS, problem
 

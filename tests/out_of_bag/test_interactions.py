@@ -12,8 +12,8 @@ from gpu_rf import (
     interaction_strength,
     oob_permutation_importance,
 )
-from gpu_rf.out_of_bag import interactions
-from gpu_rf.out_of_bag.training_data import training_data
+from gpu_rf.analysis import interactions
+from gpu_rf.analysis.training_data import training_data
 from tests.estimators.conftest import Backend
 from tests.out_of_bag.problems import KINDS, N_FEATURES, OPTIONS, problem
 

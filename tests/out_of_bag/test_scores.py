@@ -13,8 +13,8 @@ from gpu_rf.backends.cuda.growing.grower import CudaGrower
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.backends.numpy.out_of_bag import tally
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
-from gpu_rf.estimators.out_of_bag import Validation
 from gpu_rf.forest import Forest
+from gpu_rf.training.validation import Validation
 from tests.estimators.conftest import Backend
 from tests.out_of_bag.problems import KINDS, OPTIONS, problem
 

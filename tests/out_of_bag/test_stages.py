@@ -5,18 +5,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_rf import RandomForestRegressor, interaction_strength, oob_permutation_importance
-from gpu_rf.backends.common.held_out import Groups, HeldOut, Loss
-from gpu_rf.backends.common.values import CodeLimits
-from gpu_rf.backends.common.weights import RowWeights
-from gpu_rf.backends.cuda.backend import CudaBackend
+from gpu_rf.backends.cuda.codes import ResidentCodes
 from gpu_rf.backends.cuda.encoding import binning as cuda_binning
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.numpy.backend import NumpyBackend
+from gpu_rf.backends.numpy.backend import NumpyCodes
 from gpu_rf.backends.numpy.encoding import binning
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
-from gpu_rf.growth import grow_forest
-from gpu_rf.inspection.bags import bag_rows
-from gpu_rf.rules import Criterion, GrowthRules
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.held_out import Groups, HeldOut, Loss
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Sampler
+from gpu_rf.core.values import CodeLimits
+from gpu_rf.training.growth import grow_forest
 
 
 @pytest.mark.parametrize(("dtype", "max_codes", "node_bits"), [("f4", 300, 0), ("f8", 40, 30)])
@@ -27,32 +27,30 @@ def test_codes_route_as_values_do_on_both_backends(device, dtype, max_codes, nod
     X[:, 1], X[X[:, 2] > 2, 2] = X[:, 1].round(), np.nan
     rules, limits = GrowthRules(5, Criterion.VARIANCE, 0, 2, 400), CodeLimits(max_codes, 4)
     shapes = LaunchShapes(compact_node_bits=node_bits, spread_sums=50, resident_threads=32)
-    cpu, cpu_codes = NumpyBackend(1), binning.encode(X, 1, _limits=limits)
-    gpu_codes = cuda_binning.encode(device, shapes, X, _limits=limits)
-    forest = grow_forest(cpu.grower(cpu_codes, y, rules), range(3, 7))
+    cpu_codes = NumpyCodes(binning.encode(X, 1, _limits=limits), 1)
+    gpu_codes = ResidentCodes(
+        device, shapes, cuda_binning.encode(device, shapes, X, _limits=limits)
+    )
+    forest = grow_forest(cpu_codes.grower(y, rules), range(3, 7))
 
-    def results(backend, codes):
+    def results(codes):
         held_out = HeldOut(codes, y, None, rules)
-        tally, groups = backend.tally(codes, held_out, "soft"), Groups.alone(np.arange(3), 3)
-        shuffler = backend.shuffler(
-            codes, held_out, groups, Loss.SQUARED_ERROR, held_out.row_values
-        )
-        parts = [backend.select_features(codes, np.array(kept)) for kept in ([0, 2], [1])]
+        tally, groups = codes.tally(held_out, "soft"), Groups.alone(np.arange(3), 3)
+        shuffler = codes.shuffler(held_out, groups, Loss.SQUARED_ERROR, held_out.row_values)
+        parts = [codes.select_features(np.array(kept)) for kept in ([0, 2], [1])]
         return [
             *(tally.add(forest, 3), tally.predictions()[:, 0]),
             *shuffler.shuffle_groups(forest, 3),
             *shuffler.shuffle_pairs(forest, 3),
-            *map(backend.fingerprint, [codes, *parts]),
+            *(own.fingerprint() for own in [codes, *parts]),
         ]
 
-    expected = results(cpu, cpu_codes)
-    for found, wanted in zip(
-        results(CudaBackend(device, shapes), gpu_codes), expected, strict=True
-    ):
+    expected = results(cpu_codes)
+    for found, wanted in zip(results(gpu_codes), expected, strict=True):
         assert_array_equal(found, wanted)
-    assert expected[-2] == cpu.fingerprint(binning.encode(X[:, ::2], 1, _limits=limits))
+    assert expected[-2] == NumpyCodes(binning.encode(X[:, ::2], 1, _limits=limits), 1).fingerprint()
     means = np.ma.array(NumpyPredictor(forest, 1).predict_trees(X))
-    for tree, bag in enumerate(bag_rows(rules, 500, RowWeights(), range(3, 7))):
+    for tree, bag in enumerate(Sampler.of(rules, 500).samples(range(3, 7))):
         means[bag, tree] = np.ma.masked
     assert_allclose(expected[1], means.mean(axis=1).filled(np.nan), atol=1e-12)
 

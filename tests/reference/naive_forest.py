@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpu_rf.backends.common.categories import LevelRanker
-from gpu_rf.backends.common.weights import BagBalancer, RowWeights
+from gpu_rf.core.categories import LevelRanker
+from gpu_rf.core.criteria import Criterion, log2_table
+from gpu_rf.core.sampler import BagBalancer, Sampler
+from gpu_rf.core.streams import feistel_shape
 from gpu_rf.forest import Forest
-from gpu_rf.rules import Criterion, feistel_shape, log2_table
 
 CRITERIA = [Criterion.TWO_CLASS_GINI, Criterion.GINI, Criterion.ENTROPY, Criterion.VARIANCE]
+# For seeds, and to look up each criterion's test data.
+PLACE_OF = {criterion: place for place, criterion in enumerate(Criterion)}
 LOG2 = log2_table().tolist()
 
 
@@ -56,14 +59,14 @@ def unit_interval(bits):
 
 def bag(rules, tree, n_rows, weights=None):
     """Each distinct row's weight."""
-    row_weights = RowWeights.of(weights, rules)
+    sampler = Sampler.of(rules, n_rows, weights)
     if rules.n_draws is None:
-        fixed = [1] * n_rows if row_weights.fixed is None else row_weights.fixed.tolist()
+        fixed = [1] * n_rows if sampler.fixed_weights is None else sampler.fixed_weights.tolist()
         return +Counter(dict(enumerate(fixed)))
     draws = (stream(stream(tree_key(rules, tree), 0), draw) for draw in range(rules.n_draws))
-    if row_weights.draw_bounds is None:
+    if sampler.draw_bounds is None:
         return Counter(bits * n_rows >> 64 for bits in draws)
-    bounds = row_weights.draw_bounds.tolist()
+    bounds = sampler.draw_bounds.tolist()
     return Counter(bisect_right(bounds, bits >> 1) for bits in draws)
 
 
@@ -107,7 +110,7 @@ def excess(criterion, left, right):
     """The docs' `d`."""
     wl, sl = left.total(), target_sum(left)
     w, s = wl + right.total(), sl + target_sum(right)
-    if criterion < Criterion.VARIANCE:
+    if not criterion.is_regression:
         return sl * w - s * wl
     m = s // w
     return sl - m * wl - ((((s - m * w) << 32) // w) * wl >> 32)
@@ -336,7 +339,7 @@ class NaiveTree:
 
 
 def naive_forest(codes, targets, rules, trees, weights=None):
-    """The trees with these numbers, before any pruning or clipping. `codes` is a `NumpyCodes`."""
+    """The trees with these numbers, before any pruning or clipping. `codes` is a `HostCodes`."""
     grown = [NaiveTree(codes, targets, rules, weights, number) for number in trees]
     nodes = [node for tree in grown for node in tree.nodes]
     splits = [node.split for node in nodes if node.split]
@@ -355,7 +358,7 @@ def naive_forest(codes, targets, rules, trees, weights=None):
         is_split=np.array([node.split is not None for node in nodes]),
         weight=np.array([sum(node.weights.values()) for node in nodes], np.uint32),
         feature=feature,
-        threshold=codes.thresholds(
+        threshold=codes.summary.thresholds(
             feature, left_code, right_code, np.array([s[5] for s in splits])
         ),
         missing_left=np.array([split[3] for split in splits], np.bool_),

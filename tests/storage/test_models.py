@@ -16,8 +16,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 import gpu_rf
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
-from gpu_rf.storage.archive import read_archive, write_archive
-from gpu_rf.storage.errors import ModelFileError
+from gpu_rf.file_errors import ModelFileError
+from gpu_rf.io.archive import read_archive, write_archive
 from tests.storage.version_1.write import FOLDER, results, table
 
 X, ROWS = table(), np.arange(24)

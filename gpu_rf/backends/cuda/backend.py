@@ -1,40 +1,38 @@
-"""The CUDA backend's entry points."""
+"""The CUDA backend's entry points, and the choice of where X is binned and where its codes stay."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from joblib import cpu_count
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import Groups, HeldOut, Loss
-from gpu_rf.backends.common.leaf_index import LeafRows
-from gpu_rf.backends.common.shapley import ShapPlan
 from gpu_rf.backends.cuda.analysis.leaf_index import CudaLeafIndex, find_leaves
 from gpu_rf.backends.cuda.analysis.shapley import CudaExplainer
-from gpu_rf.backends.cuda.chunks import needing_room
+from gpu_rf.backends.cuda.chunks import Result, first_that_fits, needing_room
+from gpu_rf.backends.cuda.codes import ResidentCodes, StreamedCodes
 from gpu_rf.backends.cuda.device import Device
-from gpu_rf.backends.cuda.encoding import loading
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
-from gpu_rf.backends.cuda.encoding.codes import fingerprint, select_features
-from gpu_rf.backends.cuda.growing.grower import CudaGrower
-from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit, trees_at_once
-from gpu_rf.backends.cuda.out_of_bag.residuals import CudaResiduals
-from gpu_rf.backends.cuda.out_of_bag.shuffling import CudaShuffler
-from gpu_rf.backends.cuda.out_of_bag.streamed_tally import (
-    StreamedTally,
-    some_rows,
-    tally_bytes_per_row,
-)
-from gpu_rf.backends.cuda.out_of_bag.tally import CudaTally
+from gpu_rf.backends.cuda.encoding import binning
+from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
+from gpu_rf.backends.cuda.encoding.summary import Summariser, download_summary, upload_summary
+from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.predicting.prediction import CudaPredictor
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_codes import HostCodes
-from gpu_rf.backends.interface import Matrix, Predictor, Residuals, Shuffler, Tally, Voting
+from gpu_rf.backends.interface import Matrix, Predictor
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.backends.numpy.encoding.summary import Summary
+from gpu_rf.core.host_codes import HostCodes, check_matches, empty_codes
+from gpu_rf.core.host_memory import require_host_memory
+from gpu_rf.core.leaf_index import LeafRows
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.shapley import ShapPlan
+from gpu_rf.core.summary import Summary
+from gpu_rf.core.values import CODE_LIMITS
 from gpu_rf.forest import Forest
-from gpu_rf.rules import GrowthRules
+from gpu_rf.row_sources import RowSource, SparseRows
+
+CudaCodes = ResidentCodes | StreamedCodes
 
 
 @dataclass(frozen=True)
@@ -49,26 +47,64 @@ class CudaBackend:
     def activate(self) -> AbstractContextManager[object]:
         return self.device.activate()
 
-    def encode(self, X: Matrix, rules: GrowthRules | None = None) -> CudaCodes | HostCodes:
-        return loading.encode(self.device, self.shapes, X, rules)
+    def encode(self, X: Matrix, rules: GrowthRules | None = None) -> CudaCodes:
+        def straight_to_the_gpu() -> CudaCodes:
+            return self._resident(binning.encode(self.device, self.shapes, X))
+
+        def through_the_host() -> CudaCodes:
+            return self.load(self.encode_to_host(X), rules)
+
+        is_dense = not isinstance(X, SparseRows)
+        if rules is None:
+            return straight_to_the_gpu() if is_dense else through_the_host()
+        need, free = MemoryNeed.at_most(self.shapes, rules, X), self.device.free_memory()
+        need.require(free, is_binned=False)
+        if is_dense and not need.should_stream(free) and self._has_room_to_sort(X):
+            return first_that_fits(straight_to_the_gpu, through_the_host)
+        return through_the_host()
+
+    def load(self, codes: HostCodes, rules: GrowthRules | None = None) -> CudaCodes:
+        def resident() -> CudaCodes:
+            return self._resident(DeviceCodes.uploaded(self.device, self.shapes, codes))
+
+        def streamed() -> CudaCodes:
+            return StreamedCodes(self.device, self.shapes, codes)
+
+        if rules is None:
+            return resident()
+        need = MemoryNeed.of_codes(self.shapes, rules, codes, codes.rows)
+        need.require(free := self.device.free_memory())
+        return streamed() if need.should_stream(free) else first_that_fits(resident, streamed)
+
+    def encode_to_host(self, X: Matrix) -> HostCodes:
+        if isinstance(X, SparseRows):
+            return NumpyBackend(cpu_count()).encode_to_host(X)
+        require_host_memory(X.shape)
+        summary = self.summarise(X)
+        return HostCodes(self.encode_against(summary, X).T, summary)
 
     def summarise(self, X: Matrix) -> Summary:
-        return loading.summarise(self.device, self.shapes, X)
+        device = self.device
+
+        def on_the_gpu() -> Summary:
+            source, room = binning.as_source(device, X), device.free_memory() // 2
+            summary = binning.summarise_matrix(device, self.shapes, source, CODE_LIMITS, room)
+            return download_summary(device, summary)
+
+        return self._bin(X, on_the_gpu, NumpyBackend.summarise)
 
     def encode_against(self, summary: Summary, X: Matrix) -> NDArray[Any]:
-        return loading.encode_against(self.device, self.shapes, summary, X)
+        device = self.device
 
-    def load(self, codes: HostCodes, rules: GrowthRules | None = None) -> CudaCodes | HostCodes:
-        return loading.load(self.device, self.shapes, codes, rules)
+        def on_the_gpu() -> NDArray[Any]:
+            rows, source = empty_codes(summary, X.shape[0], True), binning.as_source(device, X)
+            binning.encode_into(device, self.shapes, upload_summary(device, summary), source, rows)
+            return rows
 
-    def grower(
-        self,
-        codes: CudaCodes | HostCodes,
-        targets: NDArray[Any],
-        rules: GrowthRules,
-        weights: NDArray[Any] | None = None,
-    ) -> CudaGrower:
-        return CudaGrower(self.device, self.shapes, codes, targets, rules, weights)
+        check_matches(summary, X)
+        # The representatives and their edges leave half the memory for chunks of rows.
+        beside = 4 * summary.representatives.nbytes
+        return self._bin(X, on_the_gpu, lambda cpu, rows: cpu.encode_against(summary, rows), beside)
 
     @needing_room("the forest")
     def predictor(self, forest: Forest) -> CudaPredictor:
@@ -85,52 +121,27 @@ class CudaBackend:
     def explainer(self, plan: ShapPlan) -> CudaExplainer:
         return CudaExplainer(self.device, self.shapes, plan)
 
-    def fingerprint(self, codes: CudaCodes | HostCodes) -> int:
-        if isinstance(codes, HostCodes):
-            return NumpyBackend(1).fingerprint(codes.as_columns())
-        return fingerprint(self.device, self.shapes, codes)
+    def _resident(self, codes: DeviceCodes) -> ResidentCodes:
+        return ResidentCodes(self.device, self.shapes, codes)
 
-    def select_features(
-        self, codes: CudaCodes | HostCodes, features: NDArray[Any]
-    ) -> CudaCodes | HostCodes:
-        if isinstance(codes, HostCodes):
-            return codes.select(features)
-        return select_features(self.device, self.shapes, codes, features)
-
-    @needing_room("the out-of-bag votes")
-    def tally(self, codes: CudaCodes | HostCodes, held_out: HeldOut, voting: Voting) -> Tally:
-        # Trees still have to grow beside it.
-        is_large = 3 * codes.n_rows * tally_bytes_per_row(held_out) > self.device.free_memory()
-        if isinstance(codes, HostCodes) or is_large:
-            host = codes if isinstance(codes, HostCodes) else codes.downloaded()
-            return StreamedTally(self.device, self.shapes, host, held_out, voting)
-        fit = DeviceFit(self.device, self.shapes, codes, held_out, held_out.row_values)
-        return CudaTally(fit, voting)
-
-    @needing_room("the training targets")
-    def shuffler(
+    def _bin(
         self,
-        codes: CudaCodes | HostCodes,
-        held_out: HeldOut,
-        groups: Groups,
-        loss: Loss,
-        row_values: NDArray[Any],
-    ) -> Shuffler:
-        if isinstance(codes, HostCodes):  # A row takes values from any other, so chunks won't do.
-            cpu = NumpyBackend(cpu_count())
-            return cpu.shuffler(codes.as_columns(), held_out, groups, loss, row_values)
-        fit = DeviceFit(self.device, self.shapes, codes, held_out, row_values)
-        return CudaShuffler(fit, groups, loss)
+        X: Matrix,
+        on_the_gpu: Callable[[], Result],
+        on_a_cpu: Callable[[NumpyBackend, Matrix], Result],
+        beside: int = 0,
+    ) -> Result:
+        """Do a step of binning on the GPU if it has room. NumPy gives the same result."""
 
-    @needing_room("the residuals")
-    def residuals(
-        self, codes: CudaCodes | HostCodes, held_out: HeldOut, start: NDArray[Any]
-    ) -> Residuals:
-        if isinstance(codes, HostCodes) or 3 * start.nbytes > self.device.free_memory():
-            return NumpyBackend(1).residuals(codes.as_columns(), held_out, start)
-        return CudaResiduals(DeviceFit(self.device, self.shapes, codes, held_out, start))
+        def on_the_cpu() -> Result:
+            rows = X if isinstance(X, np.ndarray | RowSource) else self.device.fetch(X)
+            return on_a_cpu(NumpyBackend(cpu_count()), rows)
 
-    def trees_at_once(self, forest: Forest, held_out: HeldOut) -> int:
-        if isinstance(held_out.codes, HostCodes):
-            held_out = some_rows(held_out, slice(0, 1))
-        return trees_at_once(self.device, forest, held_out)
+        has_room = self._has_room_to_sort(X, beside)
+        return first_that_fits(on_the_gpu, on_the_cpu) if has_room else on_the_cpu()
+
+    def _has_room_to_sort(self, X: Matrix, beside: int = 0) -> bool:
+        """Whether a merge of one feature's summaries fits. With less, chunks would be tiny."""
+        n_values = min(X.shape[0], 2 * CODE_LIMITS.max_codes)
+        per_value = Summariser(self.device, self.shapes, X.dtype, CODE_LIMITS).bytes_per_value
+        return 0 < 4 * n_values * per_value <= self.device.free_memory() - beside

@@ -1,5 +1,6 @@
 """Work in chunks, which shrink when the GPU turns out to have less room than it seemed to."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ import numpy as np
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.transfer import map_rows
+
+_log = logging.getLogger("gpu_rf")
 
 Result = TypeVar("Result")
 # Given some rows on the device, queue the kernels that write their results to the second array.
@@ -25,6 +28,15 @@ def needing_room(what: str) -> Iterator[None]:
             f"The GPU has no room for {what}. Free some of its memory, raise max_device_memory if "
             f'it is set, or use device="cpu". ({cause})'
         ) from cause
+
+
+def first_that_fits(preferred: Callable[[], Result], leaner: Callable[[], Result]) -> Result:
+    """The result of either of two ways to it. The log says when the leaner one is taken."""
+    try:
+        return preferred()
+    except MemoryError as error:
+        _log.info("Out of GPU memory. Going on by %s. (%s)", leaner.__qualname__, str(error))
+    return leaner()
 
 
 def shrinking(size: int, work: Callable[[int], Result], smallest: str) -> Result:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-WARP_SIZE = 32
+from gpu_rf.kernels import constant
+
+WARP_SIZE = constant("primitives/common.cuh", "WARP_SIZE")
 
 
 @dataclass(frozen=True)

@@ -6,32 +6,70 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import TREES_AT_ONCE, Groups, HeldOut, Loss
-from gpu_rf.backends.common.leaf_index import LeafRows
-from gpu_rf.backends.common.shapley import ShapPlan
-from gpu_rf.backends.common.values import CODE_LIMITS
-from gpu_rf.backends.host_codes import HostCodes
-from gpu_rf.backends.host_memory import require_host_memory
-from gpu_rf.backends.interface import Matrix, Predictor, Voting
+from gpu_rf.backends.interface import Matrix, Predictor
 from gpu_rf.backends.numpy.analysis.leaf_index import NumpyLeafIndex, find_leaves
 from gpu_rf.backends.numpy.analysis.shapley import NumpyExplainer
-from gpu_rf.backends.numpy.encoding.binning import (
-    NumpyCodes,
-    encode,
-    encode_against,
-    summarise_matrix,
-)
-from gpu_rf.backends.numpy.encoding.codes import fingerprint, select_features
+from gpu_rf.backends.numpy.encoding.binning import encode, encode_against, summarise_matrix
+from gpu_rf.backends.numpy.encoding.codes import fingerprint
 from gpu_rf.backends.numpy.encoding.sparse_binning import encode_sparse
-from gpu_rf.backends.numpy.encoding.summary import Summary
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.backends.numpy.out_of_bag.residuals import NumpyResiduals
 from gpu_rf.backends.numpy.out_of_bag.shuffling import NumpyShuffler
 from gpu_rf.backends.numpy.out_of_bag.tally import MeanTally, VoteTally
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
+from gpu_rf.core.held_out import TREES_AT_ONCE, Groups, HeldOut, Loss
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.host_memory import require_host_memory
+from gpu_rf.core.leaf_index import LeafRows
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Weights
+from gpu_rf.core.shapley import ShapPlan
+from gpu_rf.core.summary import Summary
+from gpu_rf.core.values import CODE_LIMITS
+from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
 from gpu_rf.row_sources import SparseRows
-from gpu_rf.rules import GrowthRules
+
+
+@dataclass(frozen=True)
+class NumpyCodes:
+    """Host codes, and the threads that work on them. Growth needs them stored by column."""
+
+    codes: HostCodes
+    n_threads: int
+
+    def representatives(self, feature: int) -> NDArray[Any]:
+        return self.codes.representatives(feature)
+
+    def on_host(self) -> HostCodes:
+        return self.codes
+
+    def fingerprint(self) -> int:
+        return fingerprint(self.codes)
+
+    def select_features(self, features: NDArray[Any]) -> "NumpyCodes":
+        return NumpyCodes(self.codes.select(features), self.n_threads)
+
+    def grower(
+        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+    ) -> NumpyGrower:
+        return NumpyGrower(self.codes, targets, rules, self.n_threads, weights)
+
+    def tally(self, held_out: HeldOut, voting: Voting) -> VoteTally | MeanTally:
+        if held_out.n_classes:
+            return VoteTally(self.codes, held_out, self.n_threads, voting)
+        return MeanTally(self.codes, held_out, self.n_threads)
+
+    def shuffler(
+        self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
+    ) -> NumpyShuffler:
+        return NumpyShuffler(self.codes, held_out, self.n_threads, groups, loss, row_values)
+
+    def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> NumpyResiduals:
+        return NumpyResiduals(self.codes, held_out, start)
+
+    def trees_at_once(self, forest: Forest) -> int:
+        return max(TREES_AT_ONCE, self.n_threads)
 
 
 @dataclass(frozen=True)
@@ -51,26 +89,23 @@ class NumpyBackend:
         is_sparse = isinstance(X, SparseRows)
         codes = encode_sparse(X, self.n_threads) if is_sparse else encode(X, self.n_threads)
         require_host_memory(X.shape, codes.columns.itemsize, n_copies)
-        return codes
+        return NumpyCodes(codes, self.n_threads)
+
+    def encode_to_host(self, X: Matrix) -> HostCodes:
+        if isinstance(X, SparseRows):
+            return encode_sparse(X, self.n_threads, by_row=True)
+        require_host_memory(X.shape)
+        return encode_against(self.summarise(X), X, self.n_threads, by_row=True)
 
     def summarise(self, X: Matrix) -> Summary:
         return summarise_matrix(X, self.n_threads, CODE_LIMITS)
 
     def encode_against(self, summary: Summary, X: Matrix) -> NDArray[Any]:
-        return encode_against(summary, X, self.n_threads, by_row=True).columns.T
+        return encode_against(summary, X, self.n_threads, by_row=True).rows
 
     def load(self, codes: HostCodes, rules: GrowthRules | None = None) -> NumpyCodes:
         require_host_memory(codes.rows.shape, codes.rows.itemsize, 1 if rules is None else 2)
-        return codes.by_column()
-
-    def grower(
-        self,
-        codes: NumpyCodes,
-        targets: NDArray[Any],
-        rules: GrowthRules,
-        weights: NDArray[Any] | None = None,
-    ) -> NumpyGrower:
-        return NumpyGrower(codes, targets, rules, self.n_threads, weights)
+        return NumpyCodes(codes.by_column(), self.n_threads)
 
     def predictor(self, forest: Forest) -> NumpyPredictor:
         return NumpyPredictor(forest, self.n_threads)
@@ -83,32 +118,3 @@ class NumpyBackend:
 
     def explainer(self, plan: ShapPlan) -> NumpyExplainer:
         return NumpyExplainer(plan, self.n_threads)
-
-    def fingerprint(self, codes: NumpyCodes) -> int:
-        return fingerprint(codes)
-
-    def select_features(self, codes: NumpyCodes, features: NDArray[Any]) -> NumpyCodes:
-        return select_features(codes, features)
-
-    def tally(self, codes: NumpyCodes, held_out: HeldOut, voting: Voting) -> VoteTally | MeanTally:
-        if held_out.n_classes:
-            return VoteTally(codes, held_out, self.n_threads, voting)
-        return MeanTally(codes, held_out, self.n_threads)
-
-    def shuffler(
-        self,
-        codes: NumpyCodes,
-        held_out: HeldOut,
-        groups: Groups,
-        loss: Loss,
-        row_values: NDArray[Any],
-    ) -> NumpyShuffler:
-        return NumpyShuffler(codes, held_out, self.n_threads, groups, loss, row_values)
-
-    def residuals(
-        self, codes: NumpyCodes, held_out: HeldOut, start: NDArray[Any]
-    ) -> NumpyResiduals:
-        return NumpyResiduals(codes, held_out, start)
-
-    def trees_at_once(self, forest: Forest, held_out: HeldOut) -> int:
-        return max(TREES_AT_ONCE, self.n_threads)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpu_rf.cli.tables.dialect import Dialect, loose, tidy
-from gpu_rf.estimators.data.columns import EXACT_IN_FLOAT32, Level
+from gpu_rf.data.columns import EXACT_IN_FLOAT32, Level
 
 # These are missing among numbers and dates. Among text they are levels like any other.
 USUAL_MISSING = ("NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?")

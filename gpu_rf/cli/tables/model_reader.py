@@ -16,6 +16,7 @@ from gpu_rf.cli.tables.dialect import Dialect, find_columns
 from gpu_rf.cli.tables.examples import Examples, Roles, Rows, stacked
 from gpu_rf.cli.tables.files import open_table
 from gpu_rf.cli.tables.targets import Task
+from gpu_rf.inspection.model import output_classes
 
 CHUNK_CELLS = 2**22
 
@@ -77,7 +78,7 @@ class ModelReader:
         model, roles, n_found = self._model, self._roles, 0
         task: Task = "classification" if is_classifier(model) else "regression"
         no_labels = [np.empty(0)] * model.n_outputs_
-        classes = model._output_classes() if is_classifier(model) else no_labels
+        classes = output_classes(model) or no_labels
         outputs = list(zip(roles.target, classes, strict=True))
         for chunk in self.chunks():
             rows = chunk.where([targets.has_target(chunk.cells(n), known) for n, known in outputs])

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from gpu_rf.cli.tables.delimited import COMPRESSIONS
 from gpu_rf.cli.tables.files import PARQUET_SUFFIXES
-from gpu_rf.storage.atomic import atomic_write
+from gpu_rf.io.atomic import atomic_write
 
 # A spreadsheet runs these even in quotes. After a sign or @, it takes a name and then a bracket,
 # bar or ! to call or link to anything, so -3, @ann and +44 (20) 7946 0000 are plain text.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpu_rf.parquet import ParquetTable
+from gpu_rf.data.parquet import ParquetTable
 
 Cleaner = Callable[[pa.Table, NDArray[np.int64]], pa.Table]
 

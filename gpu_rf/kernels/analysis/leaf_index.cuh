@@ -1,4 +1,4 @@
-// Reading the index from leaves to their members. backends/common/leaf_index.py describes it.
+// Reading the index from leaves to their members. core/leaf_index.py describes it.
 #pragma once
 #include "primitives/common.cuh"
 

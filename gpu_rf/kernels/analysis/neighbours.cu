@@ -7,7 +7,7 @@
 #include "analysis/leaf_index.cuh"
 #include "primitives/warp.cuh"
 
-constexpr u32 NO_MEMBER = ~0u;
+constexpr u32 NO_MEMBER = 0xffffffffu;
 
 // Every 2^strand_bits-th member of a leaf, so that neighbouring threads read neighbouring members.
 struct Strand {

@@ -1,5 +1,5 @@
 // Path-dependent TreeSHAP, as an integral over the chance t that each feature is known.
-// docs/shap.md has the formulas, and backends/common/shapley.py makes the tables.
+// docs/shap.md has the formulas, and core/shapley.py makes the tables.
 //
 // variant NodeKey: u32 u64
 // variant CATEGORICAL: 0 1
@@ -8,6 +8,7 @@
 
 // The points of the integral that a thread carries through a tree at once.
 constexpr u32 POINTS = 4;
+constexpr u32 FRAME_WORDS = 2 * POINTS + 1;  // See `Frames`.
 constexpr u32 NONE = 0xffffffffu;
 // A row's way at a split is 0 for left or 1 for right, or this if an earlier split on the same
 // feature sent it elsewhere.
@@ -61,14 +62,14 @@ stage_rows(const void* __restrict__ data, Matrix X, ShapPlan plan, u32* infinite
 // What a thread keeps of a split while it is further down: the chance of reaching it, the left
 // child's value, and the row's way. Most splits are low, and theirs are in shared memory.
 struct Frames {
-  static constexpr u32 REACH = 0, LEFT = POINTS, WAY = 2 * POINTS, WORDS = 2 * POINTS + 1;
+  static constexpr u32 REACH = 0, LEFT = POINTS, WAY = 2 * POINTS;
   double* in_shared;
   double* in_global;
   u32 n_shared;
 
   DEVICE double& word(u32 frame, u32 index) const {
     return ((frame < n_shared ? in_shared : in_global) +
-            frame * WORDS * WARP_SIZE)[index * WARP_SIZE];
+            frame * FRAME_WORDS * WARP_SIZE)[index * WARP_SIZE];
   }
   DEVICE u32& way(u32 frame) const { return reinterpret_cast<u32&>(word(frame, WAY)); }
   DEVICE void store(u32 frame, u32 first, const double (&values)[POINTS]) const {
@@ -180,7 +181,7 @@ explain_trees(const void* __restrict__ packed_nodes, const ShapSplit* __restrict
               const double* __restrict__ all_weights, ShapPlan plan, const void* data, Matrix X,
               NodeKey* __restrict__ keys, u64* next_task, double* stacks, u64* totals) {
   DYNAMIC_SHARED(double, low_frames);
-  constexpr u32 FRAME = Frames::WORDS * WARP_SIZE;
+  constexpr u32 FRAME = FRAME_WORDS * WARP_SIZE;
   const Frames frames = {low_frames + warp_in_block() * plan.n_shared_frames * FRAME + lane_index(),
                          stacks + u64(warp_in_grid()) * plan.n_frames * FRAME + lane_index(),
                          plan.n_shared_frames};
@@ -255,7 +256,7 @@ count_turnout(const u64* __restrict__ totals, u32 n_rows, u32 n_features,
   }
 }
 
-// As `Columns` in backends/common/shapley.py.
+// As `Columns` in core/shapley.py.
 struct ShapColumn {
   u64 channel;
   double divisor;

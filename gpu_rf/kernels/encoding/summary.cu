@@ -1,4 +1,4 @@
-// Finds each feature's representatives. The twin of backends/numpy/encoding/summary.py.
+// Finds each feature's representatives. The twin of core/summary.py.
 //
 // The work is done in a table with `length` entries for each feature of a group. A float32 entry
 // holds its feature above its key, so that one flat sort orders every feature at once.

@@ -29,7 +29,7 @@ struct Rules {
   u32 n_features;
   u32 row_stride;
   u32 label_bits;
-  u32 n_draws;
+  u32 bootstrap;
   u32 criterion;
   u32 max_features;
   u32 max_depth;

@@ -4,14 +4,8 @@
 //
 // Codes up to `cut` go left. No candidate packs to zero, since no cut is 65,535.
 #pragma once
+#include "growing/criterion.cuh"
 #include "primitives/warp.cuh"
-
-// The values of rules.Criterion.
-#define TWO_CLASS_GINI 0
-#define GINI 1
-#define ENTROPY 2
-#define VARIANCE 3
-#define POISSON 4
 
 constexpr u32 BUCKET_BITS = 8;
 constexpr u32 SCORE_DROPPED_BITS = 4;

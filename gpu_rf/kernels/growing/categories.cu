@@ -1,4 +1,4 @@
-// The sums from which backends/common/categories.py ranks each tree's levels.
+// The sums from which core/categories.py ranks each tree's levels.
 
 // variant Code: u8 u16
 #include "growing/batch.cuh"

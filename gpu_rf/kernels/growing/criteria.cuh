@@ -4,12 +4,12 @@
 // GENERAL adds several outputs, categories, monotonic constraints and random thresholds, which the
 // plain variant then does not pay for.
 
-// variant CRITERION: 0 1 2 3 4
+// variant CRITERION: TWO_CLASS_GINI GINI ENTROPY VARIANCE POISSON
 // variant GENERAL: 0 1
 #pragma once
 #include "growing/candidates.cuh"
 
-constexpr bool REGRESSION = CRITERION >= VARIANCE;
+constexpr bool REGRESSION = CRITERION & IS_REGRESSION;
 // The score of a candidate that the rules forbid.
 constexpr float FORBIDDEN = -1;
 constexpr u32 LOG_TABLE_BITS = 13;

@@ -72,7 +72,7 @@ scale_targets(Rules rules, const double* __restrict__ targets, const u64* __rest
   if (chunk >= n_chunks) return;
   const u32 node = chunk_nodes[chunk];
   const Span rows = chunk_rows(chunk, nodes[node], searches[node], rules);
-  const bool is_centred = rules.criterion == VARIANCE;
+  const bool is_centred = rules.criterion & IS_CENTRED;
   const auto range_of = [&](u32 output) -> TargetRange {
     if (!extremes) return sorted_range(nodes[node], entries, targets);
     const u64* keys = extremes + 2 * (u64(node) * rules.n_outputs + output);
@@ -80,7 +80,7 @@ scale_targets(Rules rules, const double* __restrict__ targets, const u64* __rest
   };
 
   i32 exponent = 0;
-  if (rules.criterion >= VARIANCE) {
+  if (rules.criterion & IS_REGRESSION) {
     double widest = 0;
     for (u32 output = 0; output < rules.n_outputs; ++output) {
       const TargetRange range = range_of(output);

@@ -109,7 +109,7 @@ DEVICE double gain_of(double score, const Node& node, const Search& search, cons
   if (rules.criterion == GINI) return score / node.weight;
   if (rules.criterion == ENTROPY) return score * (1.0 / (1u << LOG_FRACTION_BITS));
   const double step = power_of_two(search.step_exponent);
-  return rules.criterion == POISSON ? score * step : score * node.weight * step * step;
+  return rules.criterion == VARIANCE ? score * node.weight * step * step : score * step;
 }
 
 // A thread per node. Writes the feature and gain of each that splits, and a flag for all.

@@ -1,5 +1,6 @@
 // Bootstrap samples, as bags of distinct rows in the order of their targets.
 #include "growing/batch.cuh"
+#include "primitives/sampler.cuh"
 
 // A thread per place in `order`. Writes each row's place, and each place's entry without a weight.
 // Without bootstrap it also writes each place's weight. `labels` and `row_weights` may be null.
@@ -13,6 +14,17 @@ place_rows(const i64* __restrict__ order, const u16* __restrict__ labels,
   place_of_row[row] = u32(place);
   sorted_entries[place] = u64(labels ? labels[row] : 0) << 32 | row;
   if (fixed_weights) fixed_weights[place] = row_weights ? row_weights[row] : 1;
+}
+
+// A thread owns a draw. For each of up to 64 trees, it sets the tree's bit in the drawn row's word
+// of zeroed `marks`.
+KERNEL(1024) mark_bags(Sampler sampler, u64 first_tree, u32 n_trees, u64* marks) {
+  const u64 draw = thread_in_grid();
+  if (draw >= sampler.n_draws) return;
+  for (u32 tree = 0; tree < n_trees; ++tree) {
+    const u32 row = drawn_row(sampler, bag_key(sampler, first_tree + tree), draw);
+    atomicOr(marks + row, u64(1) << tree);
+  }
 }
 
 // The other kernels give a warp to each chunk of each tree's places, tree by tree, so that the
@@ -30,21 +42,21 @@ DEVICE TreeChunk tree_chunk(const Rules& rules) {
 
 // `weights` is (trees, places), or without bootstrap one row for all trees.
 DEVICE u32 weight_at(const u32* __restrict__ weights, u32 tree, u32 place, const Rules& rules) {
-  return weights[rules.n_draws ? u64(tree) * rules.n_rows + place : place];
+  return weights[rules.bootstrap ? u64(tree) * rules.n_rows + place : place];
 }
 
 // A tree's warps share its draws, and count them into zeroed `weights`.
 KERNEL(1024)
-count_draws(Rules rules, u64 first_tree, u32 n_trees, const u64* __restrict__ draw_bounds,
+count_draws(Rules rules, Sampler sampler, u64 first_tree, u32 n_trees,
             const u32* __restrict__ place_of_row, u32* __restrict__ weights) {
   const TreeChunk chunk = tree_chunk(rules);
   if (chunk.tree >= n_trees) return;
-  const u64 key = stream(tree_key(rules.seed, first_tree + chunk.tree), BAG_STREAM);
+  const u64 key = bag_key(sampler, first_tree + chunk.tree);
   u32* counts = weights + u64(chunk.tree) * rules.n_rows;
 #pragma unroll 4
-  for (u64 draw = u64(chunk.index) * WARP_SIZE + lane_index(); draw < rules.n_draws;
+  for (u64 draw = u64(chunk.index) * WARP_SIZE + lane_index(); draw < sampler.n_draws;
        draw += u64(chunk.n_chunks) * WARP_SIZE) {
-    atomicAdd(&counts[place_of_row[drawn_row(stream(key, draw), rules.n_rows, draw_bounds)]], 1u);
+    atomicAdd(&counts[place_of_row[drawn_row(sampler, key, draw)]], 1u);
   }
 }
 

@@ -28,7 +28,9 @@ struct Workspace {
   u16 codes[WARP_SIZE][WARP_SIZE + 2];  // An odd number of words apart, to spread the banks.
 };
 
-static_assert(sizeof(Workspace) == 3488, "backends/cuda/growing/search.py reserves this much");
+// The host reserves this much for each warp.
+constexpr u32 WORKSPACE_BYTES = 3488;
+static_assert(sizeof(Workspace) == WORKSPACE_BYTES);
 
 // Sorts the rows by one output's label into `order`. Returns the row that comes to this lane.
 DEVICE u32 sort_by_label(u8* order, u32 n_rows, u32 label) {

@@ -14,7 +14,7 @@ DEVICE const T* at_address(u64 address) {
 
 // Passed by value: up to 64 trees, packed with codes for thresholds, and the data that grew them.
 // The fields up to `scales` are addresses, 0 for what a fit does not have. See
-// backends/common/held_out.py.
+// core/held_out.py.
 struct HeldOut {
   u64 codes;
   u64 missing_codes;  // u32, per feature
@@ -23,7 +23,6 @@ struct HeldOut {
   u64 leaf_means;
   u64 vote_lists;
   u64 class_starts;
-  u64 draw_bounds;
   u64 is_scored;
   u64 row_values;
   u64 lows;
@@ -33,7 +32,6 @@ struct HeldOut {
   LevelRanks levels;
   u32 n_trees;
   u32 n_rows;
-  u32 n_draws;
   u32 n_outputs;
   u32 n_classes;
   u32 row_stride;
@@ -87,16 +85,4 @@ DEVICE void add_to(i64* sum, i64 amount) {
 DEVICE void add_limbs(i64* sums, i64 product) {
   add_to(sums, product >> STEP_BITS);
   add_to(sums + 1, product & ((1 << STEP_BITS) - 1));
-}
-
-// A thread owns a draw. For each tree it sets the tree's bit in the drawn row's word of zeroed
-// `bags`.
-KERNEL(1024) mark_bags(HeldOut fit, u64* bags) {
-  const u64 draw = thread_in_grid();
-  if (draw >= fit.n_draws) return;
-  for (u32 tree = 0; tree < fit.n_trees; ++tree) {
-    const u64 key = stream(tree_key(fit.seed, fit.first_tree + tree), BAG_STREAM);
-    const u32 row = drawn_row(stream(key, draw), fit.n_rows, at_address<u64>(fit.draw_bounds));
-    atomicOr(bags + row, u64(1) << tree);
-  }
 }

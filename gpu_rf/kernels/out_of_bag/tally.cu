@@ -3,7 +3,7 @@
 //
 // In the kernels that add trees, a thread owns a row and its part of every array but `terms`. It
 // takes the trees that left the row out in order, and adds how each changes the row's share of the
-// score to zeroed `terms`, (copies, trees, terms). backends/common/held_out.py lists those.
+// score to zeroed `terms`, (copies, trees, terms). core/held_out.py lists those.
 //
 // variant Code: u8 u16
 // variant NodeKey: u32 u64

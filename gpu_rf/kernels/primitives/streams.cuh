@@ -1,4 +1,4 @@
-// Counter-based random numbers. The twin of backends/numpy/streams.py.
+// Counter-based random numbers. The twin of core/streams.py.
 #pragma once
 #include "primitives/common.cuh"
 
@@ -19,16 +19,6 @@ DEVICE u64 stream(u64 key, u64 index) {
 
 DEVICE u32 below(u64 bits, u32 bound) { return u32(__umul64hi(bits, u64(bound))); }
 
-// The row that a draw takes. `draw_bounds` is RowWeights', or null if all rows are as likely.
-DEVICE u32 drawn_row(u64 bits, u32 n_rows, const u64* __restrict__ draw_bounds) {
-  if (!draw_bounds) return below(bits, n_rows);
-  u32 row = 0;
-  for (u32 span = n_rows; span > 1; span -= span / 2) {
-    if (draw_bounds[row + span / 2 - 1] <= bits >> 1) row += span / 2;
-  }
-  return row;
-}
-
 DEVICE double unit_interval(u64 bits) { return u32(bits >> 32) * 0x1p-32; }
 
 DEVICE u64 tree_key(u64 seed, u64 tree) { return stream(stream(seed, 0), tree); }
@@ -41,7 +31,7 @@ DEVICE u32 feistel_round(u32 moved, u32 other, u32 key, u32 size) {
   return min(sum, sum - size);
 }
 
-// The item at `slot` of `key`'s permutation. The grid's shape comes from rules.feistel_shape.
+// The item at `slot` of `key`'s permutation. The grid's shape comes from streams.feistel_shape.
 DEVICE u32 permute(u64 key, u32 slot, u32 n_items, u32 height, u32 width, u32 round_pairs) {
   u32 row = slot / width;
   u32 column = slot - row * width;

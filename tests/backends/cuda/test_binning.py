@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpu_rf.backends.common.values import CODE_LIMITS
 from gpu_rf.backends.cuda.encoding.binning import encode, padded_row_bytes
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.encoding import binning as numpy_binning
+from gpu_rf.core.values import CODE_LIMITS
 from tests.backends.binning_cases import (
     INPUT_DTYPES,
     LAYOUTS,
@@ -32,8 +32,8 @@ def assert_matches_numpy(device, X, limits=LOW_LIMITS, shapes=SHAPES, given=None
     assert_array_equal(n_codes, expected.n_codes)
     assert_array_equal(matrix[:, : X.shape[1]], expected.columns.T, strict=True)
     assert not matrix[:, X.shape[1] :].any()
-    assert thresholds.dtype == codes.value_dtype == expected.value_dtype
-    assert thresholds.tobytes() == expected.thresholds(*splits).tobytes()
+    assert thresholds.dtype == codes.value_dtype == expected.summary.representatives.dtype
+    assert thresholds.tobytes() == expected.summary.thresholds(*splits).tobytes()
 
 
 @pytest.mark.parametrize("limits", [LOW_LIMITS, CODE_LIMITS], ids=["sampled", "exact"])

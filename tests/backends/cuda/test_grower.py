@@ -9,8 +9,10 @@ from sklearn.datasets import load_diabetes, load_digits
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.growth import grow_batch
-from gpu_rf.rules import Criterion, GrowthRules
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.training.growth import grow_batch
+from tests.reference.naive_forest import PLACE_OF
 
 # With these, and `measured_rows` at 120, a few hundred rows reach every kernel and every loop.
 LOWERED = LaunchShapes(
@@ -32,7 +34,9 @@ SEARCHES = {"search_tiny", "search_staged", "search_large"}
 
 def grower_for(backend, X, y, rules, weights=None):
     targets = y.astype(np.float64 if rules.is_regression else np.uint16)
-    return backend.grower(backend.encode(X), targets, rules, weights)
+    grower = backend.encode(X).grower(targets, rules, weights)
+    grower.trees_per_batch(1)  # It first loads the targets.
+    return grower
 
 
 def grow(backend, X, y, rules, trees=range(2), weights=None):
@@ -50,7 +54,7 @@ def assert_backends_agree(device, X, y, rules, shapes=LOWERED, trees=range(2), w
 
 def awkward_problem(seed, criterion):
     """Fine, coarse, sparse, constant, clustered and partly missing columns, under random rules."""
-    rng = np.random.default_rng([seed, criterion])
+    rng = np.random.default_rng([seed, PLACE_OF[criterion]])
     n_rows = 700 if seed % 2 else 250
     signal = rng.normal(size=n_rows)
     columns = [
@@ -63,7 +67,7 @@ def awkward_problem(seed, criterion):
         *np.zeros((rng.choice([1, 40]), n_rows)),
     ]
     X = np.column_stack(columns).astype(rng.choice([np.float32, np.float64]))
-    if criterion >= Criterion.VARIANCE:
+    if criterion.is_regression:
         n_classes, y = 0, np.exp(3 * signal) + rng.choice([0, 1e9])
     else:
         n_classes = 2 if criterion == Criterion.TWO_CLASS_GINI else int(rng.choice([3, 7, 40]))

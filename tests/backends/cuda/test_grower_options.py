@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpu_rf.rules import Criterion
+from gpu_rf.core.criteria import Criterion
 from tests.backends.cuda.test_grower import assert_backends_agree, awkward_problem
+from tests.reference.naive_forest import PLACE_OF
 
 OPTIONS = ("weights", "balance", "categories", "outputs", "random", "monotonic")
 
@@ -32,7 +33,7 @@ def problem_with(options, seed, criterion):
         rules = replace(rules, n_outputs=4)
         if not rules.is_regression:
             classes = (rules.n_classes, 2, 1, 3)
-            criterion = max(criterion, Criterion.GINI)
+            criterion = Criterion.GINI if criterion is Criterion.TWO_CLASS_GINI else criterion
             rules = replace(
                 rules, criterion=criterion, n_classes=sum(classes), output_classes=classes
             )
@@ -53,7 +54,9 @@ def problem_with(options, seed, criterion):
 @pytest.mark.parametrize("option", OPTIONS)
 @pytest.mark.parametrize("criterion", Criterion)
 def test_each_option(device, criterion, option):
-    X, y, rules, weights = problem_with({option}, OPTIONS.index(option) + criterion, criterion)
+    X, y, rules, weights = problem_with(
+        {option}, OPTIONS.index(option) + PLACE_OF[criterion], criterion
+    )
     assert_backends_agree(device, X, y, rules, trees=range(3, 5), weights=weights)
 
 
@@ -61,5 +64,5 @@ def test_each_option(device, criterion, option):
 def test_options_together(device, seed):
     rng = np.random.default_rng(seed)
     options = {option for option in OPTIONS if rng.random() < 0.6}
-    X, y, rules, weights = problem_with(options, seed, Criterion(seed % len(Criterion)))
+    X, y, rules, weights = problem_with(options, seed, list(Criterion)[seed % len(Criterion)])
     assert_backends_agree(device, X, y, rules, weights=weights)

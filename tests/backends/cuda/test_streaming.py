@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
-from gpu_rf.backends.common.held_out import Groups, HeldOut, Loss
 from gpu_rf.backends.cuda import transfer
 from gpu_rf.backends.cuda.backend import CudaBackend
+from gpu_rf.backends.cuda.codes import StreamedCodes
 from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.out_of_bag import streamed_tally
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_codes import HostCodes
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.growth import grow_forest
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.held_out import Groups, HeldOut, Loss
+from gpu_rf.core.rules import GrowthRules
 from gpu_rf.row_sources import ArrayRows
-from gpu_rf.rules import Criterion, GrowthRules
+from gpu_rf.training.growth import grow_forest
 from tests.backends.cuda.test_grower import LOWERED
 from tests.backends.cuda.test_grower_options import OPTIONS, problem_with
 
@@ -35,7 +36,7 @@ def noisy_problem(n_rows, n_features, criterion, **settings):
 
 def fit(backend, X, y, rules, n_trees):
     with backend.activate():
-        return grow_forest(backend.grower(backend.encode(X, rules), y, rules), range(n_trees))
+        return grow_forest(backend.encode(X, rules).grower(y, rules), range(n_trees))
 
 
 def assert_same_forest(actual, expected):
@@ -48,15 +49,15 @@ def test_streamed_trees_are_the_resident_ones_under_every_option(device, seed, m
     monkeypatch.setattr(transfer, "PIECE_BYTES", 4096)
     rng = np.random.default_rng(seed)
     options = {OPTIONS[seed % 6], *(name for name in OPTIONS if rng.random() < seed / 30)}
-    X, y, rules, weights = problem_with(options, seed, Criterion(seed % len(Criterion)))
+    X, y, rules, weights = problem_with(options, seed, list(Criterion)[seed % len(Criterion)])
     if seed % 4:
         rules = replace(rules, n_draws=len(X) * (seed % 4) // 4)
     y = y.astype(np.float64 if rules.is_regression else np.uint16)
     gpu = CudaBackend(device, LOWERED)
     resident = gpu.encode(X)
     expected, streamed = (
-        grow_forest(gpu.grower(codes, y, rules, weights), range(3, 5))
-        for codes in (resident, resident.downloaded())
+        grow_forest(codes.grower(y, rules, weights), range(3, 5))
+        for codes in (resident, resident.streamed())
     )
     assert_same_forest(streamed, expected)
 
@@ -86,19 +87,17 @@ def test_an_estimator_scores_out_of_bag_within_a_small_budget(emulated_cuda, kin
         np.testing.assert_array_equal(vars(model).get(name), vars(expected).get(name))
 
 
-def out_of_bag(backend, codes, y, rules, weights, forest):
+def out_of_bag(codes, y, rules, weights, forest):
     """All that the out-of-bag stages find."""
     held_out = HeldOut(codes, y, weights, rules)
-    tally = backend.tally(codes, held_out, "soft")
+    tally = codes.tally(held_out, "soft")
     terms = [tally.add(forest.trees(first, first + 2), first) for first in (0, 2)]
-    features = np.arange(codes.n_features)
+    features = np.arange(forest.n_features)
     groups = Groups(features.astype(np.int32), features.astype(np.uint32))
     loss = Loss.SQUARED_ERROR if rules.is_regression else Loss.MISMATCH
-    shuffler = backend.shuffler(codes, held_out, groups, loss, held_out.row_values)
-    marks = [
-        backend.fingerprint(c) for c in (codes, backend.select_features(codes, features[1::2]))
-    ]
-    assert backend.trees_at_once(forest, held_out) >= 1
+    shuffler = codes.shuffler(held_out, groups, loss, held_out.row_values)
+    marks = [c.fingerprint() for c in (codes, codes.select_features(features[1::2]))]
+    assert codes.trees_at_once(forest) >= 1
     return [terms, tally.predictions(), *shuffler.shuffle_groups(forest, 0), str(marks)]
 
 
@@ -112,10 +111,9 @@ def test_out_of_bag_results_are_the_resident_ones(device, seed, monkeypatch):
     y, rules = y.astype("f8" if rules.is_regression else "u2"), replace(rules, n_draws=100)
     gpu = CudaBackend(device)
     resident = gpu.encode(X)
-    forest = grow_forest(gpu.grower(resident, y, rules, weights), range(4))
+    forest = grow_forest(resident.grower(y, rules, weights), range(4))
     expected, streamed = (
-        out_of_bag(gpu, codes, y, rules, weights, forest)
-        for codes in (resident, resident.downloaded())
+        out_of_bag(codes, y, rules, weights, forest) for codes in (resident, resident.streamed())
     )
     np.testing.assert_equal(streamed, expected)
 
@@ -126,8 +124,10 @@ def test_the_gpu_bins_codes_that_it_cannot_keep(emulator, on_device):
     X = np.round(X * 4)
     gpu = CudaBackend(emulator.within(300_000), LaunchShapes(tile_threads=32, column_threads=32))
     codes = gpu.encode(emulator.user_array(X) if on_device else X, rules)
-    assert isinstance(codes, HostCodes) and emulator.launches["find_codes"] > 1
-    np.testing.assert_array_equal(codes.rows.T, CPU.encode(X).columns, strict=True)
+    assert isinstance(codes, StreamedCodes) and emulator.launches["find_codes"] > 1
+    np.testing.assert_array_equal(
+        codes.on_host().columns, CPU.encode(X).on_host().columns, strict=True
+    )
 
 
 @pytest.mark.parametrize("has_few_leaves", [True, False])
@@ -165,9 +165,9 @@ def test_the_estimate_is_just_enough_for_the_worst_tree(emulator, streamed):
     X = np.arange(4096, dtype=np.float32)[:, None]
     y, rules = X[:, 0].astype(np.float64), GrowthRules(0, Criterion.VARIANCE, 0, 1, None)
     gpu = CudaBackend(emulator)
-    codes = gpu.encode(X).downloaded() if streamed else gpu.encode(X)
+    codes = gpu.encode(X).streamed() if streamed else gpu.encode(X)
     emulator.reset_counts()
-    forest = grow_forest(gpu.grower(codes, y, rules), range(1))
+    forest = grow_forest(codes.grower(y, rules), range(1))
     assert forest.tree_size[0] == 2 * len(X) - 1
     estimate = MemoryNeed.at_most(gpu.shapes, rules, X).total(streamed)
     assert emulator.peak_bytes <= estimate < 1.25 * emulator.peak_bytes

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpu_rf.backends.common.values import CODE_LIMITS
 from gpu_rf.backends.numpy.encoding import binning, lookup
 from gpu_rf.backends.numpy.encoding.binning import encode
-from gpu_rf.backends.numpy.encoding.summary import merge, summarise
+from gpu_rf.core.summary import merge, summarise
+from gpu_rf.core.values import CODE_LIMITS
 from tests.backends.binning_cases import (
     INPUT_DTYPES,
     LAYOUTS,
@@ -31,14 +31,17 @@ def assert_same_summary(first, second):
 def assert_follows_definition(X, limits):
     codes = encode(X, 2, _limits=limits)
     naive = [NaiveFeature(column, limits) for column in X.T]
-    assert codes.value_dtype == naive[0].type
+    assert codes.summary.representatives.dtype == naive[0].type
     assert codes.columns.flags.c_contiguous
     assert_array_equal(codes.columns, [feature.codes for feature in naive])
     assert_array_equal(codes.n_codes, [len(feature.representatives) for feature in naive])
     assert_array_equal(codes.has_missing, np.isnan(X).any(axis=0))
     splits = some_splits(codes.n_codes)
     expected = [naive[f].threshold(left, right) for f, left, right in zip(*splits, strict=True)]
-    assert codes.thresholds(*splits).tobytes() == np.array(expected, codes.value_dtype).tobytes()
+    assert (
+        codes.summary.thresholds(*splits).tobytes()
+        == np.array(expected, codes.summary.representatives.dtype).tobytes()
+    )
 
 
 @pytest.mark.parametrize("limits", [LOW_LIMITS, CODE_LIMITS], ids=["sampled", "exact"])
@@ -66,7 +69,7 @@ def test_thresholds_route_values_as_their_codes_went(dtype, limits):
     X = hard_matrix(dtype, 500, seed=1)
     codes = encode(X, 1, _limits=limits)
     feature, left, right = some_splits(codes.n_codes)
-    goes_left = X.T[feature] < codes.thresholds(feature, left, right)[:, None]
+    goes_left = X.T[feature] < codes.summary.thresholds(feature, left, right)[:, None]
     row_codes = codes.columns[feature]
     assert goes_left[row_codes <= left[:, None]].all()
     assert not goes_left[row_codes >= right[:, None]].any()
@@ -154,4 +157,4 @@ def test_working_memory_is_under_half_of_the_input():
 
 def test_no_splits_have_no_thresholds():
     codes = encode(hard_matrix("f4", 10), 1)
-    assert codes.thresholds(*some_splits(codes.n_codes, per_feature=0)).shape == (0,)
+    assert codes.summary.thresholds(*some_splits(codes.n_codes, per_feature=0)).shape == (0,)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from gpu_rf.backends.numpy.growing import criteria
-from gpu_rf.rules import LOG_FRACTION_BITS, MAX_DRAWS, Criterion, log2_table
+from gpu_rf.core.criteria import LOG_FRACTION_BITS, Criterion, log2_table
+from gpu_rf.limits import MAX_DRAWS
 from tests.reference import naive_forest
-from tests.reference.naive_forest import CRITERIA
+from tests.reference.naive_forest import CRITERIA, PLACE_OF
 
 
 def scores_of(criterion, targets, left, right):
@@ -27,8 +28,8 @@ def scores_of(criterion, targets, left, right):
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=lambda criterion: criterion.name)
 def test_scores_of_billion_row_sums_equal_those_of_python_integers(criterion):
-    rng = np.random.default_rng(criterion)
-    targets = np.array([[0, 1], [0, 1, 2], [0, 1, 2], [0, 12345, 2**24 - 1]][criterion])
+    rng = np.random.default_rng(PLACE_OF[criterion])
+    targets = np.array([[0, 1], [0, 1, 2], [0, 1, 2], [0, 12345, 2**24 - 1]][PLACE_OF[criterion]])
     n = len(targets)
     shares = rng.dirichlet(np.full(2 * n, 0.1), 300)
     lopsided = 1 + (shares * (MAX_DRAWS - 2 * n)).astype(np.int64)

@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.encoding.binning import encode
 from gpu_rf.backends.numpy.growing import (
     classes,
@@ -21,10 +20,12 @@ from gpu_rf.backends.numpy.growing import (
     sparse_columns,
 )
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
-from gpu_rf.finishing import finish
-from gpu_rf.growth import grow_batch, grow_forest
-from gpu_rf.rules import Criterion, GrowthRules
-from tests.reference.naive_forest import CRITERIA, assert_same_forest, naive_forest
+from gpu_rf.core import streams
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Sampler
+from gpu_rf.training.growth import finish, grow_batch, grow_forest
+from tests.reference.naive_forest import CRITERIA, PLACE_OF, assert_same_forest, naive_forest
 
 # Settings that take small problems down every path.
 LIMITS = [
@@ -80,7 +81,7 @@ def random_column(rng, n_rows, fine):
 
 def random_problem(seed, criterion):
     """X, targets and rules. Wide codes come from many rows, of which a tree draws few."""
-    rng = np.random.default_rng([seed, criterion])
+    rng = np.random.default_rng([seed, PLACE_OF[criterion]])
     fine = seed % 2 == 1
     n_rows = int(rng.integers(600, 5000) if fine else rng.integers(2, 120))
     n_features = int(rng.integers(1, 10))
@@ -134,11 +135,11 @@ def test_equals_the_naive_forest_by_every_search(seed, criterion, monkeypatch):
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=lambda criterion: criterion.name)
 def test_equals_the_naive_forest_around_the_real_measuring_limit(criterion):
-    rng = np.random.default_rng(criterion)
+    rng = np.random.default_rng(PLACE_OF[criterion])
     X = rng.integers(0, 6, (8600, 2)) * 100.0 + rng.integers(0, 60, (8600, 2))
     X[:, 0] = np.where(rng.random(len(X)) < 0.1, np.nan, X[:, 0])
     signal = (X[:, 1] > 300) + rng.random(len(X))
-    n_classes = [2, 5, 5, 0][criterion]
+    n_classes = [2, 5, 5, 0][PLACE_OF[criterion]]
     targets = (signal * n_classes / 2).astype(np.uint16) if n_classes else signal
     codes, rules = encode(X, 1), GrowthRules(1, criterion, n_classes, 1, None, max_depth=2)
     forest = grow_batch(NumpyGrower(codes, targets, rules, 1), range(1))
@@ -179,13 +180,13 @@ def test_equals_the_naive_forest_on_extreme_targets(scale):
 @pytest.mark.parametrize("criterion", CRITERIA, ids=lambda criterion: criterion.name)
 @pytest.mark.parametrize("n_draws", [2**15 - 1, 2**16 - 1, 2**19 - 1, 2**20 - 1, 2**31 - 1])
 def test_equals_the_naive_forest_as_sums_outgrow_their_words(n_draws, criterion, monkeypatch):
-    rng = np.random.default_rng(criterion)
+    rng = np.random.default_rng(PLACE_OF[criterion])
     counts = 1 + rng.multinomial(n_draws - 70, rng.dirichlet(np.full(70, 0.03)))
-    monkeypatch.setattr(sampling, "draw_counts", lambda *_: counts.astype(np.uint32))
+    monkeypatch.setattr(Sampler, "row_weights", lambda *_: counts.astype(np.uint32))
     monkeypatch.setattr(
         "tests.reference.naive_forest.bag", lambda *_: dict(enumerate(counts.tolist()))
     )
-    n_classes = [2, 5, 5, 0][criterion]
+    n_classes = [2, 5, 5, 0][PLACE_OF[criterion]]
     targets = rng.integers(0, n_classes, 70).astype(np.uint16) if n_classes else rng.random(70)
     codes = encode(rng.integers(0, 20, (70, 3)), 1)
     rules = GrowthRules(5, criterion, n_classes, 2, n_draws, min_samples_leaf=2)

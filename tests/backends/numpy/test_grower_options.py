@@ -8,17 +8,18 @@ import pytest
 from gpu_rf.backends.numpy.encoding.binning import encode
 from gpu_rf.backends.numpy.growing import grower, search
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
-from gpu_rf.growth import grow_batch, grow_forest
-from gpu_rf.rules import Criterion, GrowthRules
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.training.growth import grow_batch, grow_forest
 from tests.backends.numpy.test_grower import assert_naive_by_every_search, random_problem
-from tests.reference.naive_forest import assert_same_forest, naive_forest
+from tests.reference.naive_forest import PLACE_OF, assert_same_forest, naive_forest
 
 OPTIONS = ("weights", "balance", "categories", "outputs", "random", "monotonic")
 
 
 def problem_with(options, seed, criterion):
     """Codes, targets, rules and weights."""
-    X, y, rules = random_problem(seed, min(criterion, Criterion.VARIANCE))
+    X, y, rules = random_problem(seed, Criterion.VARIANCE if criterion.is_regression else criterion)
     rng, n_rows, weights = np.random.default_rng(seed), len(X), None
     rules = replace(rules, criterion=criterion, random_thresholds="random" in options)
     if "sparse" in options:
@@ -44,7 +45,11 @@ def problem_with(options, seed, criterion):
         rules = replace(rules, categorical=((0, 9), (last - 1, 401), (last, 2)))
     if "outputs" in options:
         y = np.column_stack([y, y > y.mean(), 0 * y, rng.integers(3, size=n_rows)]).astype(y.dtype)
-        rules = replace(rules, n_outputs=4, criterion=max(criterion, Criterion.GINI))
+        rules = replace(
+            rules,
+            n_outputs=4,
+            criterion=Criterion.GINI if criterion is Criterion.TWO_CLASS_GINI else criterion,
+        )
         if not rules.is_regression:
             classes = (rules.n_classes, 2, 1, 3)
             rules = replace(rules, n_classes=sum(classes), output_classes=classes)
@@ -62,7 +67,9 @@ def problem_with(options, seed, criterion):
 @pytest.mark.parametrize("option", OPTIONS)
 @pytest.mark.parametrize("criterion", Criterion, ids=lambda criterion: criterion.name)
 def test_each_option(criterion, option, monkeypatch):
-    codes, y, rules, weights = problem_with({option}, OPTIONS.index(option) + criterion, criterion)
+    codes, y, rules, weights = problem_with(
+        {option}, OPTIONS.index(option) + PLACE_OF[criterion], criterion
+    )
     assert_naive_by_every_search(monkeypatch, codes, y, rules, range(3, 5), weights)
 
 
@@ -87,7 +94,7 @@ def test_each_option_on_sparse_columns(criterion, option, monkeypatch):
 def test_options_together(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     options = {option for option in OPTIONS if rng.random() < 0.6}
-    codes, y, rules, weights = problem_with(options, seed, Criterion(seed % len(Criterion)))
+    codes, y, rules, weights = problem_with(options, seed, list(Criterion)[seed % len(Criterion)])
     assert_naive_by_every_search(monkeypatch, codes, y, rules, range(2), weights)
 
 

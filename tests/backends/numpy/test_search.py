@@ -5,9 +5,10 @@ import pytest
 
 from gpu_rf.backends.numpy.encoding.binning import encode
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
-from gpu_rf.growth import grow_batch
-from gpu_rf.rules import Criterion, GrowthRules
-from tests.reference.naive_forest import CRITERIA, bag
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.training.growth import grow_batch
+from tests.reference.naive_forest import CRITERIA, PLACE_OF, bag
 
 
 def weighted_impurity(criterion, y, weights):
@@ -38,11 +39,11 @@ def every_split(X, min_rows):
 @pytest.mark.parametrize("criterion", CRITERIA, ids=lambda criterion: criterion.name)
 @pytest.mark.parametrize("seed", range(4))
 def test_every_split_is_a_best_exact_split_with_the_right_gain(seed, criterion):
-    rng = np.random.default_rng([seed, criterion])
+    rng = np.random.default_rng([seed, PLACE_OF[criterion]])
     X = rng.integers(0, [2, 5, 12, 25], (200, 4)) ** 2 / 4
     signal = np.sin(X).sum(axis=1) + rng.normal(size=len(X))
     X[rng.random(X.shape) < 0.1 * (seed % 2)] = np.nan
-    n_classes = [2, 4, 4, 0][criterion]
+    n_classes = [2, 4, 4, 0][PLACE_OF[criterion]]
     y = (signal.astype(int) % n_classes).astype(np.uint16) if n_classes else signal
     rules = GrowthRules(seed, criterion, n_classes, 4, len(X), min_samples_leaf=1 + seed // 2 * 2)
     forest = grow_batch(NumpyGrower(encode(X, 1), y, rules, 1), range(1))

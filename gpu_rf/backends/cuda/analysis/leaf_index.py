@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import TREES_AT_ONCE
-from gpu_rf.backends.common.leaf_index import Bags, LeafRows
 from gpu_rf.backends.cuda.chunks import empty_result, fill_rows, map_chunks, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
+from gpu_rf.backends.cuda.sampler import DeviceSampler
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD, map_rows
 from gpu_rf.backends.interface import Matrix, Predictor
+from gpu_rf.core.held_out import TREES_AT_ONCE
+from gpu_rf.core.leaf_index import LeafRows
+from gpu_rf.core.sampler import Sampler
 from gpu_rf.kernels import Kernel, kernels_of, struct_dtype
 
 # A key, its room in the sort, and the leaf that it comes from.
@@ -65,9 +67,11 @@ class CudaLeafIndex:
         step = _chunk_rows(device, self._shapes, X, row_bytes, held=8 * self._source.n_trees)
         return fill_rows(device, X, step, lambda rows, part: find(predictor.apply(rows), part), out)
 
-    def left_out_quantiles(self, bags: Bags, levels: NDArray[np.float64]) -> NDArray[np.float64]:
+    def left_out_quantiles(
+        self, sampler: Sampler, levels: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
         device, leaves = self._device, self._source.leaves
-        own = self._mark_bags(bags), device.upload(self._source.members_of_rows())
+        own = self._mark_bags(sampler), device.upload(self._source.members_of_rows())
         find = self._quantile_finder(levels, *own)
         out = np.empty((len(leaves), self._n_outputs, len(levels)))
 
@@ -176,19 +180,13 @@ class CudaLeafIndex:
 
         return find_quantiles
 
-    def _mark_bags(self, bags: Bags) -> DeviceArray:
+    def _mark_bags(self, sampler: Sampler) -> DeviceArray:
         """(trees / 64, rows): a bit for each tree that drew the row."""
         device, (n_rows, n_trees) = self._device, self._source.leaves.shape
-        kernel = kernels_of("out_of_bag/tally.cu", Code="u16", NodeKey="u32")["mark_bags"]
-        fit = np.zeros((), struct_dtype("out_of_bag/held_out.cuh", "HeldOut"))
-        fit["seed"], fit["n_draws"], fit["n_rows"] = bags.seed, bags.n_draws, n_rows
-        if bags.draw_bounds is not None:
-            draw_bounds = device.upload(bags.draw_bounds)
-            fit["draw_bounds"] = device.address(draw_bounds)
+        on_device, trees = DeviceSampler(device, self._shapes, sampler), range(n_trees)
         marks = device.zeros((-(-n_trees // TREES_AT_ONCE), n_rows), np.uint64)
-        for word, first in enumerate(range(0, n_trees, TREES_AT_ONCE)):
-            fit["first_tree"], fit["n_trees"] = first, min(TREES_AT_ONCE, n_trees - first)
-            self._launch(kernel, bags.n_draws, fit, marks[word])
+        for word, first in enumerate(trees[::TREES_AT_ONCE]):
+            on_device.mark_bags(trees[first : first + TREES_AT_ONCE], marks[word])
         return marks
 
     def _shape(self, leaves: DeviceArray) -> NDArray[Any]:

@@ -5,20 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.shapley import POINTS, ShapPlan
-from gpu_rf.backends.common.values import infinity_error
 from gpu_rf.backends.cuda.chunks import empty_result, fill_rows, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.predicting.packing import MAX_NODES, pack_forest
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD
-from gpu_rf.backends.host_memory import as_size
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.kernels import kernels_of, struct_dtype
+from gpu_rf.core.host_memory import as_size
+from gpu_rf.core.shapley import POINTS, ShapPlan
+from gpu_rf.core.values import infinity_error
+from gpu_rf.kernels import constant, kernels_of, struct_dtype
 
-# As in the kernels.
-_FRAME_BYTES = 8 * (2 * POINTS + 1)
+_FRAME_BYTES = 8 * constant("analysis/shapley.cu", "FRAME_WORDS")
 
 
 class CudaExplainer:

@@ -1,15 +1,15 @@
 """Turn a matrix into codes: summarise its columns, then encode them against the summary."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.values import CODE_LIMITS, CodeLimits, code_dtype, infinity_error
 from gpu_rf.backends.cuda import transfer
+from gpu_rf.backends.cuda.chunks import first_that_fits
 from gpu_rf.backends.cuda.device import Device, DeviceArray
+from gpu_rf.backends.cuda.downloads import KeptDownloads
 from gpu_rf.backends.cuda.encoding.matrix import key_type
 from gpu_rf.backends.cuda.encoding.summary import (
     Block,
@@ -19,9 +19,9 @@ from gpu_rf.backends.cuda.encoding.summary import (
     upload_summary,
 )
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_codes import HostCodes
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.backends.numpy.encoding.binning import empty_codes
+from gpu_rf.core.host_codes import HostCodes, empty_codes
+from gpu_rf.core.values import CODE_LIMITS, CodeLimits, code_dtype, infinity_error
 from gpu_rf.kernels import kernels_of
 from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
 
@@ -29,7 +29,7 @@ SECTOR_BYTES = 32
 DOWNLOADED_BYTES = 64 * 2**20
 
 
-class CudaCodes:
+class DeviceCodes:
     """A binned matrix. A missing value's code is its feature's `n_codes`.
 
     `matrix` is (rows, stride), uint8 or uint16, with zeros past the last feature.
@@ -51,21 +51,19 @@ class CudaCodes:
         self.has_missing = bool(outlines["has_missing"].any())
         self.n_codes = device.upload(outlines["n_codes"].copy())
         self._is_sampled = device.upload(outlines["is_sampled"].copy())
+        self.downloads = KeptDownloads(device)  # The last batch of trees that grew on these codes.
 
     @staticmethod
-    def uploaded(device: Device, shapes: LaunchShapes, codes: HostCodes) -> "CudaCodes":
+    def uploaded(device: Device, shapes: LaunchShapes, codes: HostCodes) -> "DeviceCodes":
         summary = upload_summary(device, codes.summary)
-        return CudaCodes(device, shapes, summary, upload_rows(device, codes.rows))
-
-    def as_columns(self) -> Any:
-        return self.downloaded().as_columns()
+        return DeviceCodes(device, shapes, summary, upload_rows(device, codes.rows))
 
     def downloaded(self) -> HostCodes:
         summary = download_summary(self._device, self.summary)
         rows = empty_codes(summary, self.n_rows, by_row=True)
         for part in _even_slices(self.n_rows, max(1, DOWNLOADED_BYTES // rows[0].nbytes)):
             rows[part] = self._device.download(self.matrix[part])[:, : self.n_features]
-        return HostCodes(rows, summary)
+        return HostCodes(rows.T, summary)
 
     def code_values(self, codes: slice = slice(None)) -> DeviceArray:
         """The float64 representatives of all features, end to end, or a slice of them."""
@@ -113,10 +111,10 @@ class CudaCodes:
 
 def encode(
     device: Device, shapes: LaunchShapes, X: Matrix, *, _limits: CodeLimits = CODE_LIMITS
-) -> CudaCodes:
+) -> DeviceCodes:
     """Bin X, which is on the host or on the device. An infinite value raises `ValueError`."""
 
-    def bin_matrix(source: Matrix | Block, room: int) -> CudaCodes:
+    def bin_matrix(source: Matrix | Block, room: int) -> DeviceCodes:
         summary = summarise_matrix(device, shapes, source, _limits, room)
         return encode_against(device, shapes, summary, source)
 
@@ -126,12 +124,17 @@ def encode(
             f"The binned X needs at least {n_values:,} bytes on the GPU, and {free:,} are free."
         )
     source = as_source(device, X)
-    with suppress(MemoryError):
+
+    def at_full_speed() -> DeviceCodes:
         if isinstance(source, np.ndarray) and source.nbytes + 2 * n_values <= free * 3 // 4:
             return bin_matrix(_upload(device, source), (free - source.nbytes) // 2)
         return bin_matrix(source, free // 2)
-    # The summary was large, or memory is fragmented or shared with another process.
-    return bin_matrix(source, device.free_memory() // 8)
+
+    def in_small_chunks() -> DeviceCodes:
+        """The summary was large, or memory is fragmented or shared with another process."""
+        return bin_matrix(source, device.free_memory() // 8)
+
+    return first_that_fits(at_full_speed, in_small_chunks)
 
 
 def as_source(device: Device, X: Matrix) -> Matrix | Block:
@@ -166,9 +169,9 @@ def summarise_matrix(
 
 def encode_against(
     device: Device, shapes: LaunchShapes, summary: Summary, X: Matrix | Block
-) -> CudaCodes:
+) -> DeviceCodes:
     """Encode a host matrix or a block."""
-    codes = CudaCodes(device, shapes, summary, int(X.shape[0]))
+    codes = DeviceCodes(device, shapes, summary, int(X.shape[0]))
     find_codes = _code_finder(device, shapes, summary)
     for rows, block in _blocks(device, X, _chunk_rows(shapes, X, device.free_memory() // 2)):
         find_codes(block, codes.matrix[rows])

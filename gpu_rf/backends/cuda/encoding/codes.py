@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
+from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.encoding.summary import Summary
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
@@ -14,7 +14,7 @@ from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of
 
 
-def fingerprint(device: Device, shapes: LaunchShapes, codes: CudaCodes) -> int:
+def fingerprint(device: Device, shapes: LaunchShapes, codes: DeviceCodes) -> int:
     keys, hashes = codes.summary.representatives, device.zeros(2, np.uint32)
     threads = min(codes.n_rows * WARP_SIZE, shapes.resident_threads * device.n_multiprocessors)
     _launch(
@@ -26,13 +26,13 @@ def fingerprint(device: Device, shapes: LaunchShapes, codes: CudaCodes) -> int:
 
 
 def select_features(
-    device: Device, shapes: LaunchShapes, codes: CudaCodes, features: NDArray[np.intp]
-) -> CudaCodes:
+    device: Device, shapes: LaunchShapes, codes: DeviceCodes, features: NDArray[np.intp]
+) -> DeviceCodes:
     whole, chosen = codes.summary, device.upload(features.astype(np.uint32))
     outlines = whole.outlines[features]
     starts = np.cumsum(np.insert(outlines["n_codes"], 0, 0), dtype=np.uint64)
     keys = device.empty(int(starts[-1]), whole.representatives.dtype)
-    kept = CudaCodes(device, shapes, Summary(keys, device.upload(starts), outlines), codes.n_rows)
+    kept = DeviceCodes(device, shapes, Summary(keys, device.upload(starts), outlines), codes.n_rows)
     _launch(
         device, shapes, "copy_representatives", len(features) * shapes.block_threads,
         whole.representatives.view(np.uint32), keys.dtype.itemsize // 4, whole.starts, chosen,
@@ -46,18 +46,19 @@ def select_features(
 
 
 def find_code_thresholds(
-    device: Device, shapes: LaunchShapes, codes: CudaCodes, forest: Forest
+    device: Device, shapes: LaunchShapes, codes: DeviceCodes, forest: Forest
 ) -> DeviceArray:
     keys, found = codes.summary.representatives, device.empty(len(forest.feature), np.float32)
+    upload = codes.downloads.upload
     _launch(
         device, shapes, "find_code_thresholds", found.size, keys, keys.dtype.itemsize,
-        codes.summary.starts, device.upload(forest.feature),
-        *matrix_arguments(device.upload(forest.threshold[:, None])), found,
+        codes.summary.starts, upload(forest.feature),
+        *matrix_arguments(upload(forest.threshold).reshape(found.size, 1)), found,
     )  # fmt: skip
     return found
 
 
-def _layout(codes: CudaCodes) -> tuple[DeviceArray, int, int]:
+def _layout(codes: DeviceCodes) -> tuple[DeviceArray, int, int]:
     return codes.matrix, codes.matrix.dtype.itemsize, codes.matrix.shape[1]
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpu_rf.backends.common.values import value_dtype
 from gpu_rf.backends.cuda.device import DeviceArray
+from gpu_rf.core.values import value_dtype
 from gpu_rf.kernels import struct_dtype
 
 

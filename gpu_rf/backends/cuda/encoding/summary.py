@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpu_rf.backends.common.values import CodeLimits
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import key_dtype, key_type, matrix_arguments
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.numpy.encoding.summary import Summary as HostSummary
-from gpu_rf.backends.numpy.encoding.summary import ordered_keys
-from gpu_rf.kernels import kernels_of, struct_dtype
+from gpu_rf.core.summary import Summary as HostSummary
+from gpu_rf.core.summary import ordered_keys
+from gpu_rf.core.values import CodeLimits
+from gpu_rf.kernels import constant, kernels_of, struct_dtype
 
-# As in kernels/encoding/tile.cuh and kernels/encoding/summary.cu.
-TILE_ROWS, TILE_COLUMNS = 128, 32
-ITEMS_PER_THREAD = 8
+TILE_ROWS = constant("encoding/tile.cuh", "TILE_ROWS")
+TILE_COLUMNS = constant("encoding/tile.cuh", "TILE_COLUMNS")
+ITEMS_PER_THREAD = constant("encoding/summary.cu", "ITEMS_PER_THREAD")
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.categories import LevelRanker
-from gpu_rf.backends.cuda.growing.sampling import Bags
-from gpu_rf.backends.cuda.growing.training import Training, divide_up
+from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
+from gpu_rf.core.categories import LevelRanker
 from gpu_rf.kernels import kernels_of
 
 

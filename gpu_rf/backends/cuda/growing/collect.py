@@ -56,18 +56,19 @@ def collect(
     describe_leaves = _leaf_means if rules.is_regression else _leaf_classes
     leaf_args = (training.kernel_rules, training.targets, *entries, nodes, leaves, leaves.size)
     leaf_arrays = describe_leaves(training, leaf_args, leaves.size)
-    on_host: dict[str, Any] = {name: device.download(array) for name, array in leaf_arrays.items()}
+    download = training.codes.downloads.download
+    on_host: dict[str, Any] = {name: download(array) for name, array in leaf_arrays.items()}
     return Forest(
         n_features=training.codes.n_features,
         n_classes=rules.n_classes,
         n_outputs=rules.n_outputs,
         output_classes=rules.output_classes,
         tree_size=np.diff(device.download(tree_end), prepend=0),
-        is_split=device.download(is_split),
+        is_split=download(is_split),
         weight=device.download(weight),
-        feature=device.download(feature),
-        threshold=device.download(threshold),
-        missing_left=device.download(missing_left),
+        feature=download(feature),
+        threshold=download(threshold),
+        missing_left=download(missing_left),
         gain=device.download(gain),
         **NO_LEAVES | on_host,
     )

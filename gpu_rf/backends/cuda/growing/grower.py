@@ -1,28 +1,21 @@
 """Grow batches of trees on one GPU: the stages in order, and how many trees fit at once."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import Device
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
 from gpu_rf.backends.cuda.growing import features
 from gpu_rf.backends.cuda.growing.categories import rank_levels
 from gpu_rf.backends.cuda.growing.collect import collect
 from gpu_rf.backends.cuda.growing.levels import open_roots
 from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.growing.partition import partition
-from gpu_rf.backends.cuda.growing.sampling import Bags, draw_bags
 from gpu_rf.backends.cuda.growing.search import SplitSearch
-from gpu_rf.backends.cuda.growing.streaming import StreamedCodes, StreamedTraining
-from gpu_rf.backends.cuda.growing.training import Training, divide_up
-from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_codes import HostCodes
+from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
 from gpu_rf.forest import Forest
-from gpu_rf.rules import GrowthRules
 
 # A node names its tree in 16 bits, and its rows by positions of 31.
 MAX_BATCH_TREES = 2**16
@@ -78,67 +71,55 @@ class CudaBatch:
         return replace(forest, categorical=training.rules.categorical, level_rank=level_rank)
 
 
+class Layout(NamedTuple):
+    """One way to hold a fit's rows while trees grow."""
+
+    is_streamed: bool
+    load: Callable[[], Training]
+
+
 class CudaGrower:
+    """It takes the first of `layouts` that leaves room for a tree. `available` is for all of it."""
+
     n_workers = 1
 
     def __init__(
-        self,
-        device: Device,
-        shapes: LaunchShapes,
-        codes: CudaCodes | HostCodes,
-        targets: NDArray[Any],
-        rules: GrowthRules,
-        weights: NDArray[np.float64] | None = None,
+        self, device: Device, need: MemoryNeed, available: int, layouts: list[Layout]
     ) -> None:
-        """Host codes are streamed, unless it turns out that the trees leave room for them."""
-        self._device, self._shapes, self._codes = device, shapes, codes
-        self._problem, self.rules = (targets, rules, weights), rules
-        on_host = isinstance(codes, HostCodes)
-        matrix = codes.rows if isinstance(codes, HostCodes) else codes.matrix
-        need = self._need = MemoryNeed.of_codes(shapes, rules, codes, matrix)
-        free = self.available = device.free_memory() + need.for_codes(streamed=on_host)
-        self._is_streamed = on_host and not (need.should_stream(free) and need.may_keep_codes(free))
+        self._device, self._need, self._layouts = device, need, layouts
+        self.rules, self.available = need.rules, available
         self._training: Training | None = None
-        with suppress(MemoryError):  # The first batch tries again, and `growth` deals with it.
-            self._loaded()
 
     def trees_per_batch(self, n_trees: int) -> int:
-        need, free = self._need, self._device.free_memory()
-        in_memory = int(MEMORY_SHARE * free / need.for_a_tree(self._is_streamed))
+        self._loaded()
+        need, free, is_streamed = (
+            self._need,
+            self._device.free_memory(),
+            self._layouts[0].is_streamed,
+        )
+        in_memory = int(MEMORY_SHARE * free / need.for_a_tree(is_streamed))
         # The staged search has a block for every few features of every few dozen rows.
         blocks_per_row = divide_up(self.rules.max_features, 64)
-        if self._is_streamed:
+        if is_streamed:
             most_rows = min(MAX_STREAMED_ROWS, MAX_BATCH_ROWS // blocks_per_row)
             in_range = min(most_rows // need.bag_rows, MAX_STREAMED_TREES)
         else:
             in_range = min(MAX_BATCH_ROWS // (need.n_rows * blocks_per_row), MAX_BATCH_TREES)
         return divide_up(n_trees, divide_up(n_trees, max(1, min(in_memory, in_range))))
 
-    def bytes_needed(self) -> int:
-        return self._need.total(self._is_streamed)
+    @property
+    def can_use_less_memory(self) -> bool:
+        return len(self._layouts) > 1
 
-    def make_room(self) -> bool:
-        if self._is_streamed or not isinstance(self._codes, HostCodes):
-            return False
-        self._is_streamed, self._training = True, None
-        return True
-
-    def refusal(self) -> MemoryError:
-        return self._need.refusal(self.available)
+    def use_less_memory(self, error: MemoryError) -> None:
+        if not self.can_use_less_memory:
+            raise self._need.refusal(self.available) from None
+        self._layouts, self._training = self._layouts[1:], None
 
     def draw_bags(self, trees: range) -> CudaBatch:
-        training = self._loaded()
-        if isinstance(training, StreamedTraining):
-            batch_training, bags = training.draw_bags(trees)
-            return CudaBatch(batch_training, trees, bags)
-        return CudaBatch(training, trees, draw_bags(training, trees))
+        training, bags = self._loaded().draw_bags(trees)
+        return CudaBatch(training, trees, bags)
 
     def _loaded(self) -> Training:
-        if self._training is None:
-            device, shapes, codes, kind = self._device, self._shapes, self._codes, Training
-            if isinstance(codes, HostCodes) and self._is_streamed:
-                codes, kind = StreamedCodes(device, codes), StreamedTraining
-            elif isinstance(codes, HostCodes):
-                codes = CudaCodes.uploaded(device, shapes, codes)
-            self._training = kind(device, shapes, codes, *self._problem)
+        self._training = self._training or self._layouts[0].load()
         return self._training

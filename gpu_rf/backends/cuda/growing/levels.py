@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.growing.sampling import Bags
-from gpu_rf.backends.cuda.growing.training import Training, divide_up
-from gpu_rf.kernels import kernels_of, struct_dtype
+from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
+from gpu_rf.kernels import constant, kernels_of, struct_dtype
 
 NODE = struct_dtype("growing/batch.cuh", "Node")
 SEARCH = struct_dtype("growing/batch.cuh", "Search")
@@ -18,11 +17,11 @@ BOUNDS = struct_dtype("growing/batch.cuh", "Bounds")
 class Size(IntEnum):
     """The queues of open nodes, by their distinct rows."""
 
-    TINY = 0
-    SMALL = 1
-    MEDIUM = 2
-    MEASURED = 3
-    LARGE = 4
+    TINY = constant("growing/levels.cu", "TINY")
+    SMALL = constant("growing/levels.cu", "SMALL")
+    MEDIUM = constant("growing/levels.cu", "MEDIUM")
+    MEASURED = constant("growing/levels.cu", "MEASURED")
+    LARGE = constant("growing/levels.cu", "LARGE")
 
 
 class Level:

@@ -7,14 +7,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.values import CODE_LIMITS, value_dtype
 from gpu_rf.backends.cuda.encoding.binning import padded_row_bytes
 from gpu_rf.backends.cuda.growing.levels import BOUNDS
 from gpu_rf.backends.cuda.growing.search import histogram_bytes
 from gpu_rf.backends.cuda.growing.training import divide_up
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_memory import FitTooLargeError, as_size
-from gpu_rf.rules import GrowthRules
+from gpu_rf.core.host_memory import FitTooLargeError, as_size
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import expected_bag_rows
+from gpu_rf.core.values import CODE_LIMITS, value_dtype
 
 # The peak is at the last level of a balanced tree: two levels' work, and all the nodes above.
 BYTES_PER_LEAF = 200
@@ -54,9 +55,7 @@ class MemoryNeed:
 
     @property
     def bag_rows(self) -> int:
-        """The distinct rows that a tree expects. Weights can only make them fewer."""
-        n_rows, n_draws = self.n_rows, self.rules.n_draws
-        return n_rows if n_draws is None else math.ceil(-n_rows * math.expm1(-n_draws / n_rows))
+        return expected_bag_rows(self.rules, self.n_rows)
 
     def for_codes(self, streamed: bool) -> int:
         summary = self.n_values * self.value_bytes
@@ -126,7 +125,7 @@ class MemoryNeed:
         if self.enough <= available:  # Another process took it, or it lies in fragments.
             n_draws = 0
         if n_draws:
-            bootstrap = "bootstrap=True and " if self.rules.n_draws is None else ""
+            bootstrap = "" if self.rules.bootstrap else "bootstrap=True and "
             cures.append(f"set {bootstrap}max_samples={n_draws}, which fits")
         return FitTooLargeError(
             f"This fit needs about {as_size(self.enough)} on the GPU, and has "

@@ -1,74 +1,80 @@
-"""Draw the bags of a batch of trees. The host side of kernels/growing/sampling.cu."""
+"""Draw bags on the device, from codes that are there. The host side of growing/sampling.cu."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.weights import BagBalancer
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.growing.training import Training, divide_up
+from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
+from gpu_rf.backends.cuda.sampler import DeviceSampler
+from gpu_rf.core.outputs import sort_keys
+from gpu_rf.core.sampler import BagBalancer
 from gpu_rf.kernels import kernels_of
 
-
-@dataclass(frozen=True)
-class Bags:
-    entries: DeviceArray  # every tree's, end to end
-    chunk_starts: DeviceArray  # where the rows drawn from each tree's each chunk begin
-    root_weights: DeviceArray
+FILE = "growing/sampling.cu"
 
 
-def draw_bags(training: Training, trees: range) -> Bags:
-    device, rules, kernels = (
-        training.device,
-        training.kernel_rules,
-        kernels_of("growing/sampling.cu"),
-    )
-    n_rows, n_trees = training.codes.n_rows, len(trees)
-    n_chunks = n_trees * divide_up(n_rows, training.shapes.chunk_rows)
+class ResidentTraining(Training):
+    """Every row is on the device, with its place in the order of the targets."""
 
-    weights, root_weights = training.fixed_weights, np.full(n_trees, training.bag_weight, np.uint32)
-    if weights is None:
-        weights = device.zeros((n_trees, n_rows), np.uint32)
-        training.per_warp(
-            kernels["count_draws"],
-            n_chunks,
-            *(rules, trees.start, n_trees, training.draw_bounds, training.place_of_row, weights),
-        )
-    if training.balancer:
-        root_weights = _balance_bags(training, training.balancer, weights, n_chunks)
+    def draw_bags(self, trees: range) -> tuple[Training, Bags]:
+        device, rules, kernels = self.device, self.kernel_rules, kernels_of(FILE)
+        n_rows, n_trees = self.codes.n_rows, len(trees)
+        n_chunks = n_trees * divide_up(n_rows, self.shapes.chunk_rows)
+        self.codes.downloads.clear()
 
-    chunk_starts = device.zeros(n_chunks + 1, np.uint32)
-    training.per_warp(kernels["size_bags"], n_chunks, rules, n_trees, weights, chunk_starts)
-    device.cumsum(chunk_starts)
+        weights = self._fixed_weights
+        if weights is None:
+            weights = device.zeros((n_trees, n_rows), np.uint32)
+            drawing = self._device_sampler.struct, trees.start, n_trees, self._place_of_row
+            self.per_warp(kernels["count_draws"], n_chunks, rules, *drawing, weights)
+        root_weights = np.full(n_trees, self._bag_weight, np.uint32)
+        if self.balancer:
+            root_weights = self._balance_bags(self.balancer, weights, n_chunks)
 
-    entries = device.empty(int(device.download(chunk_starts[-1:])[0]), np.uint64)
-    training.per_warp(
-        kernels["fill_bags"],
-        n_chunks,
-        *(rules, n_trees, weights, chunk_starts, training.sorted_entries, entries),
-    )
-    return Bags(entries, chunk_starts, device.upload(root_weights))
+        chunk_starts = device.zeros(n_chunks + 1, np.uint32)
+        self.per_warp(kernels["size_bags"], n_chunks, rules, n_trees, weights, chunk_starts)
+        device.cumsum(chunk_starts)
 
+        entries = device.empty(int(device.download(chunk_starts[-1:])[0]), np.uint64)
+        filling = weights, chunk_starts, self._sorted_entries, entries
+        self.per_warp(kernels["fill_bags"], n_chunks, rules, n_trees, *filling)
+        return self, Bags(entries, chunk_starts, device.upload(root_weights))
 
-def _balance_bags(
-    training: Training, balancer: BagBalancer, weights: DeviceArray, n_chunks: int
-) -> NDArray[np.uint32]:
-    """Turn (trees, rows) draw counts into weights. Returns each bag's total."""
-    device, kernels, n_trees = training.device, kernels_of("growing/sampling.cu"), weights.shape[0]
-    groups = (training.kernel_rules, n_trees, training.sorted_entries, training.group_of_row)
-    group_draws = device.zeros((n_trees, balancer.n_groups), np.uint32)
-    training.per_warp(
-        kernels["count_group_draws"], n_chunks, *groups, balancer.n_groups, weights, group_draws
-    )
-    draws = device.download(group_draws)
-    multipliers = balancer.multipliers(draws)
-    training.per_warp(
-        kernels["balance_bags"],
-        n_chunks,
-        *groups,
-        balancer.n_groups,
-        device.upload(multipliers),
-        weights,
-    )
-    return (draws * multipliers).sum(axis=1, dtype=np.uint32)
+    def _load_rows(self, targets: NDArray[Any]) -> None:
+        self._sort_rows(targets)
+        self._device_sampler = DeviceSampler(self.device, self.shapes, self.sampler)
+        self._bag_weight = self.sampler.bag_weight
+        if self.balancer:
+            self._group_of_row = self.device.upload(self.balancer.group_of_row)
+        if self.ranker:
+            self.row_values = self.device.upload(self.ranker.row_values)
+
+    def _sort_rows(self, targets: NDArray[Any]) -> None:
+        device, rules, n_rows = self.device, self.rules, self.codes.n_rows
+        self._upload_targets(targets, sort_keys(targets) if rules.n_outputs > 1 else targets)
+        labels = device.upload(targets) if self.targets is None else None
+        order = device.argsort(self.sort_keys if labels is None else labels)
+        self._place_of_row = device.empty(n_rows, np.uint32)
+        self._sorted_entries = device.empty(n_rows, np.uint64)
+        self._fixed_weights = None if rules.bootstrap else device.empty(n_rows, np.uint32)
+        self.per_thread(
+            kernels_of(FILE)["place_rows"], n_rows, order, labels,
+            self.upload(self.sampler.fixed_weights), n_rows, self._place_of_row,
+            self._sorted_entries, self._fixed_weights,
+        )  # fmt: skip
+
+    def _balance_bags(
+        self, balancer: BagBalancer, weights: DeviceArray, n_chunks: int
+    ) -> NDArray[np.uint32]:
+        """Turn (trees, rows) draw counts into weights. Returns each bag's total."""
+        device, kernels, n_trees = self.device, kernels_of(FILE), weights.shape[0]
+        groups = self._sorted_entries, self._group_of_row, balancer.n_groups
+        arguments = n_chunks, self.kernel_rules, n_trees, *groups
+        group_draws = device.zeros((n_trees, balancer.n_groups), np.uint32)
+        self.per_warp(kernels["count_group_draws"], *arguments, weights, group_draws)
+        draws = device.download(group_draws)
+        multipliers = balancer.multipliers(draws)
+        self.per_warp(kernels["balance_bags"], *arguments, device.upload(multipliers), weights)
+        return (draws * multipliers).sum(axis=1, dtype=np.uint32)

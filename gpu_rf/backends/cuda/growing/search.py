@@ -12,13 +12,13 @@ from gpu_rf.backends.cuda.device import DeviceArray
 from gpu_rf.backends.cuda.growing.levels import Level, Size
 from gpu_rf.backends.cuda.growing.training import Training, divide_up
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
-from gpu_rf.kernels import Kernel, kernels_of, struct_dtype
-from gpu_rf.rules import GrowthRules
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.kernels import Kernel, constant, kernels_of, struct_dtype
 
 # What a block may have on every card without asking, less room for its static arrays.
 SHARED_BYTES = 47 * 1024
-TINY_WORKSPACE_BYTES = 3488
-PLANE_SIZE = 260
+TINY_WORKSPACE_BYTES = constant("growing/search_tiny.cu", "WORKSPACE_BYTES")
+PLANE_SIZE = constant("growing/histogram.cuh", "PLANE_SIZE")
 PLANE_BYTES = 4 * PLANE_SIZE
 
 
@@ -64,7 +64,7 @@ class SplitSearch:
         return kernels_of(
             file,
             Code=training.code_type,
-            CRITERION=training.rules.criterion,
+            CRITERION=training.rules.criterion.name,
             GENERAL=training.is_general,
         )
 

@@ -1,19 +1,22 @@
 """What stays on the device for a whole fit, and the two usual ways to launch over it."""
 
 import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.categories import LevelRanker
-from gpu_rf.backends.common.outputs import sort_keys
-from gpu_rf.backends.common.weights import BagBalancer, RowWeights
 from gpu_rf.backends.cuda.device import Device, DeviceArray
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
+from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
-from gpu_rf.kernels import Kernel, kernels_of, struct_dtype
-from gpu_rf.rules import Criterion, GrowthRules, feistel_shape, log2_table
+from gpu_rf.core.categories import LevelRanker
+from gpu_rf.core.criteria import log2_table
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import BagBalancer, Sampler, Weights
+from gpu_rf.core.streams import feistel_shape
+from gpu_rf.kernels import Kernel, struct_dtype
 
 NO_LIMIT = 2**32 - 1
 
@@ -22,28 +25,46 @@ def divide_up(total: int, part: int) -> int:
     return -(-total // part)
 
 
-class Training:
+@dataclass(frozen=True)
+class Bags:
+    entries: DeviceArray  # every tree's, end to end
+    chunk_starts: DeviceArray  # where the rows drawn from each tree's each chunk begin
+    root_weights: DeviceArray
+
+
+class Training(ABC):
     """The codes, the targets and the rules, in the form that the kernels take."""
+
+    # By row. A classifier's one output travels in the entries instead.
+    targets: DeviceArray = None
+    sort_keys: DeviceArray = None
+    row_values: DeviceArray = None  # `LevelRanker`'s
 
     def __init__(
         self,
         device: Device,
         shapes: LaunchShapes,
-        codes: CudaCodes,
+        codes: DeviceCodes,
         targets: NDArray[Any],
         rules: GrowthRules,
-        weights: NDArray[np.float64] | None = None,
+        weights: Weights = None,
     ) -> None:
         self.device, self.shapes, self.codes, self.rules = device, shapes, codes, rules
         self.code_type = f"u{8 * codes.matrix.dtype.itemsize}"
         self.kernel_rules = _kernel_rules(codes, rules, shapes)
         self._tables: dict[str, DeviceArray] = {}
-        is_entropy = rules.criterion == Criterion.ENTROPY
-        self.log_table = device.upload(log2_table()) if is_entropy else None
-
-        row_weights = RowWeights.of(weights, rules)
+        self.log_table = device.upload(log2_table()) if rules.criterion.uses_log_table else None
+        self.sampler = Sampler.of(rules, codes.n_rows, weights)
         self._load_options(targets, weights)
-        self._load_rows(targets, row_weights)
+        self._load_rows(targets)
+
+    @abstractmethod
+    def draw_bags(self, trees: range) -> tuple["Training", Bags]:
+        """The data that a batch of these trees grows on, and their bags in it."""
+
+    @abstractmethod
+    def _load_rows(self, targets: NDArray[Any]) -> None:
+        """Prepare all that is needed of each row, beside its codes."""
 
     @property
     def is_general(self) -> bool:
@@ -67,41 +88,15 @@ class Training:
     def per_warp(self, kernel: Kernel, n_items: int, *args: Any) -> None:
         self.per_thread(kernel, n_items * WARP_SIZE, *args)
 
-    def _load_rows(self, targets: NDArray[Any], row_weights: RowWeights) -> None:
-        """All that the device holds for each row, beside its codes."""
-        self._sort_rows(targets, row_weights.fixed)
-        self.draw_bounds = self.upload(row_weights.draw_bounds)
-        self.bag_weight = self.rules.n_draws or self.codes.n_rows
-        if row_weights.fixed is not None:
-            self.bag_weight = int(row_weights.fixed.sum(dtype=np.int64))
-        if self.balancer:
-            self.group_of_row = self.device.upload(self.balancer.group_of_row)
-        if self.ranker:
-            self.row_values = self.device.upload(self.ranker.row_values)
+    def _upload_targets(self, targets: NDArray[Any], keys: NDArray[Any]) -> None:
+        """`keys` are what rows are sorted by: the targets themselves, if there is one output."""
+        if self.rules.n_outputs > 1:
+            self.targets = self.device.upload(targets.astype(np.float64, copy=False))
+            self.sort_keys = self.device.upload(keys)
+        elif self.rules.is_regression:
+            self.targets = self.sort_keys = self.device.upload(targets)
 
-    def _sort_rows(self, targets: NDArray[Any], fixed_weights: NDArray[np.uint32] | None) -> None:
-        """A classifier's one output travels in the entries. Other targets are looked up by row."""
-        device, rules, n_rows = self.device, self.rules, self.codes.n_rows
-        labels = self.targets = self.sort_keys = None
-        if rules.n_outputs > 1:
-            self.targets = device.upload(targets.astype(np.float64, copy=False))
-            self.sort_keys = device.upload(sort_keys(targets))
-        elif rules.is_regression:
-            self.targets = self.sort_keys = device.upload(targets)
-        else:
-            labels = device.upload(targets)
-        order = device.argsort(self.sort_keys if labels is None else labels)
-        self.place_of_row = device.empty(n_rows, np.uint32)
-        self.sorted_entries = device.empty(n_rows, np.uint64)
-        self.fixed_weights = device.empty(n_rows, np.uint32) if rules.n_draws is None else None
-        self.per_thread(
-            kernels_of("growing/sampling.cu")["place_rows"],
-            n_rows,
-            *(order, labels, self.upload(fixed_weights), n_rows),
-            *(self.place_of_row, self.sorted_entries, self.fixed_weights),
-        )
-
-    def _load_options(self, targets: NDArray[Any], weights: NDArray[np.float64] | None) -> None:
+    def _load_options(self, targets: NDArray[Any], weights: Weights) -> None:
         device, codes, rules = self.device, self.codes, self.rules
         self.balancer = BagBalancer(targets, rules) if rules.balance_bags else None
         self.ranker = LevelRanker(codes, targets, rules, weights) if rules.categorical else None
@@ -124,7 +119,7 @@ class Training:
         self.kernel_rules[name] = self.device.address(table)
 
 
-def _kernel_rules(codes: CudaCodes, rules: GrowthRules, shapes: LaunchShapes) -> NDArray[np.void]:
+def _kernel_rules(codes: DeviceCodes, rules: GrowthRules, shapes: LaunchShapes) -> NDArray[np.void]:
     grid_height, grid_width, round_pairs = feistel_shape(codes.n_features)
     values = {
         "seed": rules.seed,
@@ -135,8 +130,8 @@ def _kernel_rules(codes: CudaCodes, rules: GrowthRules, shapes: LaunchShapes) ->
         "n_features": codes.n_features,
         "row_stride": codes.matrix.shape[1],
         "label_bits": rules.label_bits,
-        "n_draws": rules.n_draws or 0,
-        "criterion": rules.criterion,
+        "bootstrap": rules.bootstrap,
+        "criterion": rules.criterion.value,
         "max_features": rules.max_features,
         "max_depth": NO_LIMIT if rules.max_depth is None else min(rules.max_depth, NO_LIMIT),
         "min_rows_to_split": min(rules.min_rows_to_split, NO_LIMIT),

@@ -1,19 +1,21 @@
 """Trees as they see codes, and the rows that they left out. The host side of held_out.cuh."""
 
 from collections.abc import Callable
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpu_rf.backends.common.held_out import TREES_AT_ONCE, HeldOut
 from gpu_rf.backends.cuda.chunks import Result, map_chunks, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
-from gpu_rf.backends.cuda.encoding.binning import CudaCodes
+from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.encoding.codes import find_code_thresholds
 from gpu_rf.backends.cuda.predicting.packing import pack_forest
+from gpu_rf.backends.cuda.sampler import DeviceSampler
 from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.core.held_out import TREES_AT_ONCE, HeldOut
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of, struct_dtype
 
@@ -23,12 +25,12 @@ BYTES_PER_NODE = 48
 MAX_LISTED = 2**31
 
 
-def trees_at_once(device: Device, forest: Forest, held_out: HeldOut) -> int:
+def trees_at_once(device: Device, forest: Forest, n_rows: int) -> int:
     node_bytes = BYTES_PER_NODE + 8 * forest.n_outputs
-    tree_bytes = node_bytes * int(forest.tree_size.max()) + 4 * held_out.n_rows
+    tree_bytes = node_bytes * int(forest.tree_size.max()) + 4 * n_rows
     tree_bytes += (14 * len(forest.leaf_class) + forest.level_rank.nbytes) // forest.n_trees
-    in_memory = (device.free_memory() - 8 * held_out.n_rows) // (2 * tree_bytes)
-    return max(1, min(TREES_AT_ONCE, in_memory, MAX_LISTED // held_out.n_rows))
+    in_memory = (device.free_memory() - 8 * n_rows) // (2 * tree_bytes)
+    return max(1, min(TREES_AT_ONCE, in_memory, MAX_LISTED // n_rows))
 
 
 def map_trees(work: Callable[[Forest, int], Result], part: Forest, first_tree: int) -> list[Result]:
@@ -47,7 +49,7 @@ class DeviceFit:
         self,
         device: Device,
         shapes: LaunchShapes,
-        codes: CudaCodes,
+        codes: DeviceCodes,
         held_out: HeldOut,
         row_values: NDArray[np.signedinteger],
     ) -> None:
@@ -55,7 +57,6 @@ class DeviceFit:
         self.code_type = f"u{8 * codes.matrix.dtype.itemsize}"
         tables: dict[str, Any] = {
             "row_values": row_values,
-            "draw_bounds": held_out.draw_bounds,
             "is_scored": held_out.is_scored,
         }
         if held_out.n_classes:
@@ -73,8 +74,15 @@ class DeviceFit:
     def code_thresholds(self, part: Forest) -> DeviceArray:
         return find_code_thresholds(self.device, self.shapes, self.codes, part)
 
-    def unmarked_bags(self) -> DeviceArray:
-        return self.device.zeros(self.held_out.n_rows, np.uint64)
+    def mark_bags(self, trees: range) -> DeviceArray:
+        """For each row, a word with a bit set for each of these trees that drew it."""
+        marks = self.device.zeros(self.held_out.n_rows, np.uint64)
+        self._sampler.mark_bags(trees, marks)
+        return marks
+
+    @cached_property
+    def _sampler(self) -> DeviceSampler:
+        return DeviceSampler(self.device, self.shapes, self.held_out.sampler)
 
     def zeroed_copies(self, shape: tuple[int, ...], dtype: DTypeLike, n_words: int) -> DeviceArray:
         """As many copies of some sums as fit `n_words`, so that fewer atomics meet at each."""
@@ -107,7 +115,8 @@ class CodeTrees:
         device, held_out = fit.device, fit.held_out
         self._fit = fit
         thresholds = fit.code_thresholds(part)
-        packed = pack_forest(device, fit.shapes, held_out.with_code_ranks(part), thresholds)
+        ranked, upload = held_out.with_code_ranks(part), fit.codes.downloads.upload
+        packed = pack_forest(device, fit.shapes, ranked, thresholds, upload)
         self._packed, self._kernels = packed, fit.kernels(file, packed.key_type)
         n_words = min(fit.shapes.spread_sums, held_out.n_rows * prod(shape))
         self.sums = fit.zeroed_copies(shape, np.int64, n_words)
@@ -117,12 +126,11 @@ class CodeTrees:
         self._struct = fit.struct(
             "out_of_bag/held_out.cuh", "HeldOut", fit.tables | arrays, seed=held_out.seed,
             first_tree=first_tree, levels=packed.level_ranks, n_trees=part.n_trees,
-            n_rows=held_out.n_rows, n_draws=held_out.n_draws, n_outputs=held_out.n_outputs,
+            n_rows=held_out.n_rows, n_outputs=held_out.n_outputs,
             n_classes=held_out.n_classes, row_stride=fit.codes.matrix.shape[1],
             feature_bits=packed.feature_bits, n_copies=self.sums.shape[0],
         )  # fmt: skip
-        self.bags: DeviceArray = fit.unmarked_bags()
-        self.launch("mark_bags", held_out.n_draws, self.bags)
+        self.bags = fit.mark_bags(range(first_tree, first_tree + part.n_trees))
 
     def launch(self, name: str, n_threads: int, *args: Any) -> None:
         """The kernel takes these trees, and then `args`."""

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.ranks import RankBins
 from gpu_rf.backends.cuda.device import DeviceArray
 from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit
+from gpu_rf.core.rank_bins import RankBins
 from gpu_rf.kernels import kernels_of
 
 Ints = NDArray[np.int64]

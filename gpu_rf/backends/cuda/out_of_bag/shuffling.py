@@ -5,12 +5,12 @@ from functools import partial, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import Groups, Loss
 from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit, map_trees
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
+from gpu_rf.core.held_out import Groups, Loss
+from gpu_rf.core.streams import feistel_shape
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import struct_dtype
-from gpu_rf.rules import feistel_shape
 
 Ints = NDArray[np.int64]
 

@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import HeldOut
 from gpu_rf.backends.cuda.chunks import Result, map_chunks
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import padded_row_bytes
-from gpu_rf.backends.cuda.growing.streaming import StreamedCodes
+from gpu_rf.backends.cuda.growing.streaming import UploadedRows
 from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit
 from gpu_rf.backends.cuda.out_of_bag.tally import CudaTally
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.host_codes import HostCodes
-from gpu_rf.backends.interface import Voting
-from gpu_rf.backends.numpy import streams
-from gpu_rf.backends.numpy.encoding.codes import find_code_thresholds
-from gpu_rf.backends.numpy.growing.sampling import drawn_rows
+from gpu_rf.core.held_out import HeldOut
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
 
 # Of the free memory. Trees take up to half.
@@ -33,10 +30,10 @@ def tally_bytes_per_row(held_out: HeldOut) -> int:
     return 24 + 4 * held_out.n_outputs + 16 * (held_out.n_classes or 4 * held_out.n_outputs)
 
 
-def some_rows(held_out: HeldOut, rows: slice) -> HeldOut:
-    """It has no draws, since those range over all rows."""
+def _some_rows(held_out: HeldOut, rows: slice) -> HeldOut:
+    """A copy with the targets of these rows alone."""
     some = copy.copy(held_out)
-    some.row_values, some.n_draws, some.draw_bounds = held_out.row_values[rows], 0, None
+    some.row_values = held_out.row_values[rows]
     some.is_scored = None if held_out.is_scored is None else held_out.is_scored[rows]
     some.n_rows = len(some.row_values)
     return some
@@ -52,7 +49,7 @@ class StreamedTally:
         voting: Voting,
     ) -> None:
         self._device, self._shapes, self._held_out, self._voting = device, shapes, held_out, voting
-        self._codes = StreamedCodes(device, codes)
+        self._codes = UploadedRows(device, codes)
         self._state = [
             np.zeros((held_out.n_rows, *array.shape[1:]), array.dtype)
             for array in CudaTally(self._fit(slice(0, 1)), voting).state
@@ -60,11 +57,8 @@ class StreamedTally:
 
     def add(self, part: Forest, first_tree: int) -> NDArray[np.int64]:
         held_out, trees = self._held_out, range(first_tree, first_tree + part.n_trees)
-        bags = np.zeros(held_out.n_rows, np.uint64)
-        for tree, key in enumerate(streams.bag_keys(held_out.seed, trees)):
-            for drawn in drawn_rows(key, held_out.n_draws, held_out.n_rows, held_out.draw_bounds):
-                bags[drawn] |= np.uint64(1 << tree)
-        thresholds = find_code_thresholds(self._codes.host.as_columns(), part)
+        bags = held_out.sampler.mark_bags(trees, np.uint64)
+        thresholds = self._codes.host.summary.code_thresholds(part)
 
         def add_to(rows: slice) -> NDArray[np.int64]:
             fit = self._fit(rows)
@@ -97,7 +91,7 @@ class StreamedTally:
 
     def _fit(self, rows: slice) -> "_ChunkFit":
         n_sums = min(self._shapes.spread_sums, self._room() // 16)
-        shapes, some = replace(self._shapes, spread_sums=n_sums), some_rows(self._held_out, rows)
+        shapes, some = replace(self._shapes, spread_sums=n_sums), _some_rows(self._held_out, rows)
         return _ChunkFit(self._device, shapes, self._codes.of_rows(rows), some, some.row_values)
 
     def _resumed(self, fit: DeviceFit, rows: slice) -> CudaTally:
@@ -108,7 +102,7 @@ class StreamedTally:
 
 
 class _ChunkFit(DeviceFit):
-    """The host has found what needs all rows, or the summary."""
+    """A chunk of rows. The host supplies what takes all rows, or the summary, to find."""
 
     thresholds: NDArray[Any]
     bags: NDArray[Any]
@@ -116,5 +110,5 @@ class _ChunkFit(DeviceFit):
     def code_thresholds(self, part: Forest) -> DeviceArray:
         return self.device.upload(self.thresholds)
 
-    def unmarked_bags(self) -> DeviceArray:
+    def mark_bags(self, trees: range) -> DeviceArray:
         return self.device.upload(self.bags)

@@ -3,21 +3,19 @@
 The host side of kernels/out_of_bag/tally.cu.
 """
 
-from typing import get_args
-
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import DeviceArray
 from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit, map_trees
-from gpu_rf.backends.interface import Voting
+from gpu_rf.core.votes import Voting, voting_number
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import struct_dtype
 
 
 class CudaTally:
     def __init__(self, fit: DeviceFit, voting: Voting) -> None:
-        self._fit, self._voting = fit, get_args(Voting).index(voting)
+        self._fit, self._voting = fit, voting_number(voting)
         device, held_out = fit.device, fit.held_out
         n_rows, n_outputs = held_out.n_rows, held_out.n_outputs
         self._n_votes = device.zeros(n_rows, np.uint32)

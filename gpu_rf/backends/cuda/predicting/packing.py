@@ -1,14 +1,16 @@
 """The host side of kernels/predicting/packing.cu: a forest in the form that kernels walk."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpu_rf.backends.common.outputs import class_starts
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.core.outputs import class_starts
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of, struct_dtype
 
@@ -39,12 +41,17 @@ class PackedForest:
 
 
 def pack_forest(
-    device: Device, shapes: LaunchShapes, forest: Forest, thresholds: DeviceArray | None = None
+    device: Device,
+    shapes: LaunchShapes,
+    forest: Forest,
+    thresholds: DeviceArray | None = None,
+    upload: Callable[[NDArray[Any]], DeviceArray] | None = None,
 ) -> PackedForest:
     """The host only uploads: it makes no pass of its own over the nodes.
 
-    `thresholds`, if given, take the place of the forest's.
+    `thresholds`, if given, take the place of the forest's, and `upload` that of the device's.
     """
+    upload = upload or device.upload
     n_nodes, n_entries = forest.n_nodes, len(forest.leaf_class)
     if max(n_nodes, n_entries) > MAX_NODES:
         raise ValueError(
@@ -56,7 +63,7 @@ def pack_forest(
     distance_bits = (int(forest.tree_size.max()) // 2).bit_length()
     fits = feature_bits + distance_bits <= shapes.compact_node_bits
     if thresholds is None:
-        thresholds = device.upload(forest.threshold)
+        thresholds = upload(forest.threshold)
     key_bytes = thresholds.dtype.itemsize if fits else 8
     has_lists = (forest.n_classes > 2 or forest.n_outputs > 1) and n_entries > len(
         forest.leaf_n_classes
@@ -67,7 +74,7 @@ def pack_forest(
         nodes=device.empty((n_nodes, 2), f"u{key_bytes}"),
         roots=device.upload(forest.roots().astype(np.uint32)),
         feature_bits=feature_bits,
-        leaf_means=None if forest.n_classes else device.upload(forest.leaf_mean),
+        leaf_means=None if forest.n_classes else upload(forest.leaf_mean),
         vote_lists=device.empty(n_entries, vote_dtype) if has_lists else None,
         class_starts=device.upload(class_starts(forest).astype(np.uint32))
         if forest.n_classes
@@ -87,18 +94,18 @@ def pack_forest(
         device.cumsum(sums)
         return sums
 
-    is_split = device.upload(forest.is_split)
+    is_split = upload(forest.is_split)
     launch(
         "pack_nodes", n_nodes, is_split, running_sum(is_split), n_nodes, packed.roots,
-        forest.n_trees, device.upload(forest.feature),
+        forest.n_trees, upload(forest.feature),
         *matrix_arguments(thresholds.reshape(thresholds.size, 1)),
-        device.upload(forest.missing_left), feature_bits, packed.nodes,
+        upload(forest.missing_left), feature_bits, packed.nodes,
     )  # fmt: skip
     if forest.n_classes:
         launch(
             "pack_votes", n_nodes, packed.nodes, n_nodes,
-            running_sum(device.upload(forest.leaf_n_classes)), device.upload(forest.leaf_class),
-            device.upload(forest.leaf_class_weight), packed.class_starts, forest.n_outputs,
+            running_sum(upload(forest.leaf_n_classes)), upload(forest.leaf_class),
+            upload(forest.leaf_class_weight), packed.class_starts, forest.n_outputs,
             packed.vote_lists,
         )  # fmt: skip
     return packed

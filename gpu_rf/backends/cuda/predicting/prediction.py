@@ -1,27 +1,26 @@
 """The host side of kernels/predicting/prediction.cu."""
 
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpu_rf.backends.common.outputs import output_axis
-from gpu_rf.backends.common.values import infinity_error
 from gpu_rf.backends.cuda.chunks import empty_result, fill_rows
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.predicting.packing import pack_forest
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD
-from gpu_rf.backends.interface import Matrix, Voting
+from gpu_rf.backends.interface import Matrix
+from gpu_rf.core.outputs import output_axis
+from gpu_rf.core.values import infinity_error
+from gpu_rf.core.votes import Voting, voting_number
 from gpu_rf.forest import Forest
-from gpu_rf.kernels import kernels_of, struct_dtype
-from gpu_rf.rules import MAX_ROWS
+from gpu_rf.kernels import constant, kernels_of, struct_dtype
+from gpu_rf.limits import MAX_ROWS
 
-# As in the kernels.
-TREES_PER_THREAD = 4
-_VOTINGS = get_args(Voting)
+TREES_PER_THREAD = constant("predicting/prediction.cu", "TREES_PER_THREAD")
 _TOTAL_BYTES = 8
 # Asking for the free memory takes longer than a call that needs no more than this.
 _SMALL_BYTES = 64 * 1024
@@ -149,7 +148,7 @@ class CudaPredictor:
         in_shared = vote_bytes * WARP_SIZE <= self._shapes.tile_vote_bytes
         self._walk(
             "count_votes", rows, flag, self._packed.vote_lists, self._n_classes,
-            _VOTINGS.index(voting), in_shared, totals, vote_bytes=vote_bytes * in_shared,
+            voting_number(voting), in_shared, totals, vote_bytes=vote_bytes * in_shared,
         )  # fmt: skip
 
     def _walk(

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpu_rf.backends.common.leaf_index import Bags, LeafRows, row_chunks
 from gpu_rf.backends.interface import Predictor
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.analysis.neighbours import find_nearest
 from gpu_rf.backends.numpy.analysis.quantiles import OwnTargets, Ranking, find_quantiles
-from gpu_rf.backends.numpy.growing.sampling import draw_counts
+from gpu_rf.core.leaf_index import LeafRows, row_chunks
+from gpu_rf.core.sampler import Sampler
 
 # The pairs of a row and a tree that walk at once, and that a thread then looks up at once.
 WALKED_PAIRS = 2**22
@@ -56,12 +55,12 @@ class NumpyLeafIndex:
             self._fill(quantiles[rows], predictor.apply(chunk), find)
         return quantiles
 
-    def left_out_quantiles(self, bags: Bags, levels: NDArray[np.float64]) -> NDArray[np.float64]:
+    def left_out_quantiles(
+        self, sampler: Sampler, levels: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
         source, (n_rows, n_trees) = self._source, self._source.leaves.shape
-        marks = np.zeros((-(-n_trees // 8), n_rows), np.uint8)
-        for tree, bag_key in enumerate(streams.bag_keys(bags.seed, range(n_trees))):
-            is_out = draw_counts(bag_key, bags.n_draws, n_rows, bags.draw_bounds) == 0
-            marks[tree // 8] |= is_out.view(np.uint8) << tree % 8
+        trees = range(n_trees)
+        marks = ~np.stack([sampler.mark_bags(trees[at : at + 8], np.uint8) for at in trees[::8]])
         ranks = source.members_of_rows()
         weights = np.ones(n_rows, np.uint32) if source.weights is None else source.weights
 

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpu_rf.backends.common.shapley import CUT_OFF, POINTS, Columns, ShapPlan
-from gpu_rf.backends.common.values import value_dtype
 from gpu_rf.backends.numpy.predicting.traversal import BlockReader, pack_nodes, route
+from gpu_rf.core.shapley import CUT_OFF, POINTS, Columns, ShapPlan
+from gpu_rf.core.values import value_dtype
 
 # Trees go together until their leaves hold about this many values, or more if rows are few.
 BATCH_VALUES = 2**11

@@ -2,77 +2,29 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.values import (
-    CODE_LIMITS,
-    CodeLimits,
-    code_dtype,
-    infinity_error,
-    value_dtype,
-)
-from gpu_rf.backends.host_memory import require_host_memory
-from gpu_rf.backends.numpy.encoding.edges import Indices, Shares, Values
 from gpu_rf.backends.numpy.encoding.lookup import find_codes
-from gpu_rf.backends.numpy.encoding.summary import Summary, merge, side_by_side, summarise
+from gpu_rf.core.edges import Values
+from gpu_rf.core.host_codes import TRANSPOSED_ROWS, HostCodes, check_matches, empty_codes
+from gpu_rf.core.host_memory import require_host_memory
+from gpu_rf.core.summary import Summary, merge, side_by_side, summarise
+from gpu_rf.core.values import CODE_LIMITS, CodeLimits, infinity_error, value_dtype
 from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
 
 # A thread works on a tile: a group of columns over a chunk of rows. No size changes a result.
 CHUNK_ROWS = 2**19
 TILE_VALUES = 2**17  # Short columns are grouped up to this many values.
 CACHE_LINE_BYTES = 64
-TRANSPOSED_ROWS = 512  # Their cache lines stay in the nearest cache while each column is copied.
 
 HostRows = NDArray[Any] | RowSource
 
 
-@dataclass(frozen=True)
-class NumpyCodes:
-    """A binned matrix. A missing value's code is its feature's `n_codes`."""
-
-    columns: NDArray[Any]  # (features, rows), uint8 or uint16
-    summary: Summary
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.columns.shape[1])
-
-    @property
-    def n_features(self) -> int:
-        return int(self.columns.shape[0])
-
-    @property
-    def n_codes(self) -> NDArray[np.int32]:
-        return self.summary.n_codes
-
-    @property
-    def has_missing(self) -> NDArray[np.bool_]:
-        return self.summary.has_missing
-
-    @property
-    def value_dtype(self) -> np.dtype[Any]:
-        return self.summary.representatives.dtype
-
-    def as_columns(self) -> "NumpyCodes":
-        return self
-
-    def representatives(self, feature: int) -> Values:
-        starts = self.summary.starts
-        return self.summary.representatives[starts[feature] : starts[feature + 1]]
-
-    def thresholds(
-        self, feature: Indices, left_code: Indices, right_code: Indices, share: Shares = None
-    ) -> Values:
-        """The raw threshold of each split."""
-        return self.summary.thresholds(feature, left_code, right_code, share)
-
-
-def encode(X: HostRows, n_threads: int, *, _limits: CodeLimits = CODE_LIMITS) -> NumpyCodes:
+def encode(X: HostRows, n_threads: int, *, _limits: CodeLimits = CODE_LIMITS) -> HostCodes:
     """Bin X. An infinite value raises `ValueError`."""
     require_host_memory(X.shape)
     return encode_against(summarise_matrix(X, n_threads, _limits), X, n_threads)
@@ -104,7 +56,7 @@ def checked_finite(summary: Summary) -> Summary:
 
 def encode_against(
     summary: Summary, X: HostRows, n_threads: int, by_row: bool = False
-) -> NumpyCodes:
+) -> HostCodes:
     """Encode rows that are among those summarised. `by_row` keeps each row's codes together."""
     check_matches(summary, X)
     columns = empty_codes(summary, X.shape[0], by_row).T
@@ -114,23 +66,7 @@ def encode_against(
             find_codes(summary, group, tile, columns[group, rows][:, part])
 
     _for_each_group(encode_group, X, n_threads)
-    return NumpyCodes(columns, summary)
-
-
-def check_matches(summary: Summary, X: Any) -> None:
-    expected = len(summary.n_codes), summary.representatives.dtype
-    if (X.shape[1], value_dtype(X.dtype)) != expected:
-        raise ValueError(
-            f"This part of X has {X.shape[1]:,} columns of {X.dtype}, and the summary has "
-            f"{expected[0]:,} of {expected[1]}."
-        )
-
-
-def empty_codes(summary: Summary, n_rows: int, by_row: bool) -> NDArray[Any]:
-    """(rows, features), on the host."""
-    dtype, shape = code_dtype(summary.n_codes, summary.has_missing), (n_rows, len(summary.n_codes))
-    require_host_memory(shape, dtype.itemsize)
-    return np.empty(shape, dtype, "C" if by_row else "F")
+    return HostCodes(columns, summary)
 
 
 def _for_each_group(

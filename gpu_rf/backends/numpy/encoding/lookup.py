@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.encoding.edges import Values, midpoint
-from gpu_rf.backends.numpy.encoding.summary import Summary, ordered_keys
+from gpu_rf.core.edges import Values, midpoint
+from gpu_rf.core.summary import Summary, ordered_keys
 
 # From this many rows, a column is worth some Python calls of its own.
 LONG_COLUMN_ROWS = 1024

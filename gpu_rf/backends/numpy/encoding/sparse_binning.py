@@ -7,23 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.values import CODE_LIMITS, CodeLimits, value_dtype
-from gpu_rf.backends.host_memory import require_host_memory
-from gpu_rf.backends.numpy.encoding.binning import (
-    TILE_VALUES,
-    NumpyCodes,
-    checked_finite,
-    empty_codes,
-)
-from gpu_rf.backends.numpy.encoding.edges import Indices
+from gpu_rf.backends.numpy.encoding.binning import TILE_VALUES, checked_finite
 from gpu_rf.backends.numpy.encoding.lookup import find_codes
-from gpu_rf.backends.numpy.encoding.summary import Summary, side_by_side, summarise
+from gpu_rf.core.edges import Indices
+from gpu_rf.core.host_codes import HostCodes, empty_codes
+from gpu_rf.core.host_memory import require_host_memory
+from gpu_rf.core.summary import Summary, side_by_side, summarise
+from gpu_rf.core.values import CODE_LIMITS, CodeLimits, value_dtype
 from gpu_rf.row_sources import SparseRows
 
 
 def encode_sparse(
     X: SparseRows, n_threads: int, by_row: bool = False, *, _limits: CodeLimits = CODE_LIMITS
-) -> NumpyCodes:
+) -> HostCodes:
     """The codes of the dense matrix. An infinite value raises `ValueError`."""
     require_host_memory(X.shape)
     stored, n_rows = X.stored.tocsc(), X.shape[0]
@@ -55,7 +51,7 @@ def encode_sparse(
         rows = empty_codes(summary, n_rows, by_row)
         rows[:] = _codes_of_zero(summary, rows.dtype)
         list(pool.map(encode_group, groups, parts))
-    return NumpyCodes(rows.T, summary)
+    return HostCodes(rows.T, summary)
 
 
 def _groups_of_like_length(features: Indices, lengths: Indices) -> Iterator[Indices]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.growing.groups import Group, take_elements
 from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem, Shorts
 from gpu_rf.backends.numpy.growing.random_cuts import random_cuts
 from gpu_rf.backends.numpy.growing.segments import Segments
-from gpu_rf.rules import BUCKET_BITS
+from gpu_rf.core import streams
+from gpu_rf.core.criteria import BUCKET_BITS
 
 MISSING_BUCKET = 2**BUCKET_BITS
 

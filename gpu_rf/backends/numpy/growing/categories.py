@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.categories import LevelRanker
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
+from gpu_rf.core.categories import LevelRanker
+from gpu_rf.core.host_codes import HostCodes
 
 Ints = NDArray[np.int64]
 _N_CODES = 2**16
@@ -30,7 +30,7 @@ class CodeRanks:
 
 
 def rank_levels(
-    ranker: LevelRanker, codes: NumpyCodes, trees: range, rows: Ints, bag_size: Ints
+    ranker: LevelRanker, codes: HostCodes, trees: range, rows: Ints, bag_size: Ints
 ) -> CodeRanks:
     """`rows` has the trees' bags end to end."""
     tree = np.arange(len(trees)).repeat(bag_size)

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.outputs import class_starts
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.growing.criteria import target_step
 from gpu_rf.backends.numpy.growing.level import (
     Floats,
@@ -21,8 +19,10 @@ from gpu_rf.backends.numpy.growing.level import (
     weights_of,
 )
 from gpu_rf.backends.numpy.growing.partition import SplitRecords
+from gpu_rf.core import streams
+from gpu_rf.core.criteria import LEAF_TARGET_BITS
+from gpu_rf.core.outputs import class_starts
 from gpu_rf.forest import Forest
-from gpu_rf.rules import LEAF_TARGET_BITS
 
 Columns = dict[str, NDArray[Any]]
 
@@ -106,14 +106,17 @@ class Collector:
             tree, weight = (
                 arrays[name].compress(arrays["is_split"]) for name in ("tree", "weight")
             )
-        thresholds, share = np.empty(len(arrays["feature"]), codes.value_dtype), None
+        thresholds, share = (
+            np.empty(len(arrays["feature"]), codes.summary.representatives.dtype),
+            None,
+        )
         for first in range(0, len(thresholds), THRESHOLDS_AT_ONCE):
             part = slice(first, first + THRESHOLDS_AT_ONCE)
             feature, left, right = (side[part].astype(np.int64) for side in sides)
             if rules.random_thresholds:
                 gap = weight[part].astype(np.int64) << 32 | left << 16 | right
                 share = streams.unit_interval(streams.stream(keys[tree[part]], gap))
-            thresholds[part] = codes.thresholds(feature, left, right, share)
+            thresholds[part] = codes.summary.thresholds(feature, left, right, share)
         return thresholds
 
     def _add_leaves(self, level: Level, nodes: Ints, tree: Trees) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.level import Floats, Ints
-from gpu_rf.rules import (
+from gpu_rf.core.criteria import (
     LOG_FRACTION_BITS,
     LOG_TABLE_BITS,
     MIN_TARGET_EXPONENT,
@@ -142,7 +142,7 @@ def gains(criterion: Criterion, ranks: Ints, weight: Ints, step: Floats | float)
 
 def split_step(criterion: Criterion, y_min: Floats, y_max: Floats) -> Floats:
     """The step of each node's integer targets, from its (outputs, nodes) range."""
-    if criterion == Criterion.POISSON:
+    if not criterion.is_centred:
         return target_step(y_max.max(axis=0), POISSON_TARGET_BITS)
     return target_step((y_max - y_min).max(axis=0), SPLIT_TARGET_BITS)
 

@@ -6,11 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.growing import criteria
 from gpu_rf.backends.numpy.growing.groups import groups_of, node_chunks
 from gpu_rf.backends.numpy.growing.level import Features, Ints, Level, Mask, Problem, weights_of
-from gpu_rf.rules import Criterion
+from gpu_rf.core import streams
+from gpu_rf.core.criteria import Criterion
 
 # A look at fewer elements than this costs about as much. It changes no result.
 LEAST_ELEMENTS = 2**15

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
+from gpu_rf.core.host_codes import HostCodes
 
 Words = NDArray[np.uint64]
 _WORD_BITS = 64
@@ -25,7 +25,7 @@ class Flags:
     bit: Words  # per feature
 
     @staticmethod
-    def of(codes: NumpyCodes, max_features: int) -> "Flags | None":
+    def of(codes: HostCodes, max_features: int) -> "Flags | None":
         """None where a node tries too few such features to repay reading them all."""
         features = np.flatnonzero(codes.n_codes + codes.has_missing <= 2)
         n_words = -(-len(features) // _WORD_BITS)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
 from gpu_rf.backends.numpy.growing.categories import rank_levels
 from gpu_rf.backends.numpy.growing.collect import Collector
 from gpu_rf.backends.numpy.growing.features import Choice, choose_features
@@ -14,8 +13,11 @@ from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem, rows_of
 from gpu_rf.backends.numpy.growing.partition import partition
 from gpu_rf.backends.numpy.growing.sampling import draw_bags
 from gpu_rf.backends.numpy.growing.search import Splits, find_splits
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.host_memory import as_size
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import expected_bag_rows
 from gpu_rf.forest import Forest
-from gpu_rf.rules import GrowthRules
 
 # The most distinct rows of a batch, and what its calls cost whatever its size, in rows.
 BATCH_ROWS, BATCH_COST = 2**21, 2**17
@@ -38,7 +40,7 @@ class NumpyGrower:
 
     def __init__(
         self,
-        codes: NumpyCodes,
+        codes: HostCodes,
         targets: NDArray[Any],
         rules: GrowthRules,
         n_threads: int,
@@ -73,6 +75,12 @@ class NumpyGrower:
     def bytes_needed(self) -> int:
         return self._shared_bytes() + self._tree_bytes()
 
+    def use_less_memory(self, error: MemoryError) -> None:
+        raise MemoryError(
+            f"Not even one tree fits in memory: this fit needs about "
+            f"{as_size(self.bytes_needed())}. Free some memory, or lower max_samples. ({error})"
+        ) from None
+
     def draw_bags(self, trees: range) -> "NumpyBatch":
         return NumpyBatch(self._problem, trees, draw_bags(self._problem, trees))
 
@@ -96,12 +104,8 @@ class NumpyGrower:
         problem, rules = self._problem, self._problem.rules
         n_sums = rules.n_outputs - 1 + (rules.min_samples_leaf > 1) + 2 * bool(rules.categorical)
         entry_of_row = 4 * problem.codes.n_rows if problem.sparse_columns else 0
-        return (BYTES_PER_BAG_ROW + BYTES_PER_SUM * n_sums) * self._bag_rows() + entry_of_row
-
-    def _bag_rows(self) -> int:
-        """About how many distinct rows a tree has."""
-        n_rows, n_draws = self._problem.codes.n_rows, self._problem.rules.n_draws
-        return n_rows if n_draws is None else int(np.ceil(-n_rows * np.expm1(-n_draws / n_rows)))
+        n_bag_rows = expected_bag_rows(rules, problem.codes.n_rows)
+        return (BYTES_PER_BAG_ROW + BYTES_PER_SUM * n_sums) * n_bag_rows + entry_of_row
 
 
 class NumpyBatch:

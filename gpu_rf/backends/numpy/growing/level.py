@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.categories import LevelRanker
-from gpu_rf.backends.common.outputs import sort_keys
-from gpu_rf.backends.common.weights import BagBalancer, RowWeights
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
 from gpu_rf.backends.numpy.growing.categories import CodeRanks
 from gpu_rf.backends.numpy.growing.flags import Flags, Words
 from gpu_rf.backends.numpy.growing.sparse_columns import SparseColumns
-from gpu_rf.backends.numpy.streams import Keys
-from gpu_rf.rules import GrowthRules
+from gpu_rf.core.categories import LevelRanker
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.outputs import sort_keys
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import BagBalancer, Sampler
+from gpu_rf.core.streams import Keys
 
 Ints = NDArray[np.int64]
 Shorts = NDArray[np.uint16]
@@ -31,17 +31,17 @@ class Problem:
     """What every stage of a fit reads, and none changes.
 
     Rows are numbered in order of sort key, so a node's gathers ascend and a class's rows share
-    cache lines. Only the draws, `weights` and `balancer` know the rows by their first numbers.
+    cache lines. Only `sampler` and `balancer` know the rows by their first numbers.
     """
 
-    codes: NumpyCodes
+    codes: HostCodes
     targets: NDArray[Any]  # (outputs, rows)
     sort_keys: NDArray[Any]  # the target itself, if there is only one
     original_row: NDArray[np.int32]
     rules: GrowthRules
     flags: Flags | None
     sparse_columns: SparseColumns | None
-    weights: RowWeights
+    sampler: Sampler
     balancer: BagBalancer | None
     ranker: LevelRanker | None
     trends: NDArray[np.int8] | None  # per feature: its monotonic constraint
@@ -49,7 +49,7 @@ class Problem:
 
     @staticmethod
     def of(
-        codes: NumpyCodes,
+        codes: HostCodes,
         targets: NDArray[Any],
         rules: GrowthRules,
         n_threads: int,
@@ -77,7 +77,7 @@ class Problem:
             rules=rules,
             flags=Flags.of(codes, rules.max_features),
             sparse_columns=SparseColumns.of(codes, rules),
-            weights=RowWeights.of(weights, rules),
+            sampler=Sampler.of(rules, codes.n_rows, weights),
             balancer=BagBalancer(targets, rules) if rules.balance_bags else None,
             ranker=LevelRanker(codes, by_output.T, rules, in_order) if rules.categorical else None,
             trends=np.array(rules.monotonic, np.int8) if rules.monotonic else None,

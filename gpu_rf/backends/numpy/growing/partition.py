@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy import streams
 from gpu_rf.backends.numpy.growing import criteria
 from gpu_rf.backends.numpy.growing.level import (
     Ints,
@@ -24,6 +23,7 @@ from gpu_rf.backends.numpy.growing.level import (
     weights_of,
 )
 from gpu_rf.backends.numpy.growing.search import RANK_SHIFT, Splits
+from gpu_rf.core import streams
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
 from gpu_rf.backends.numpy.growing.groups import take_elements
 from gpu_rf.backends.numpy.growing.level import Floats, Shorts
+from gpu_rf.core.host_codes import HostCodes
 
 # Neither changes a result. Below this width, reading each row's value costs less than a search.
 SEARCH_WIDTH = 32
@@ -13,7 +13,7 @@ PROBES_AT_ONCE = 2**11
 
 
 def random_cuts(
-    matrix: NumpyCodes,
+    matrix: HostCodes,
     feature: NDArray[np.uint32],
     share: Floats,
     codes: Shorts,

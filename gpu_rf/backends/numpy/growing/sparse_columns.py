@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
-from gpu_rf.rules import MAX_ROWS, GrowthRules
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.limits import MAX_ROWS
 
 # None of these changes a result. A column is listed if at most this share of it is unusual.
 LISTED_SHARE = 1 / 8
@@ -37,7 +38,7 @@ class SparseColumns:
     break_even: NDArray[np.int64]
 
     @staticmethod
-    def of(codes: NumpyCodes, rules: GrowthRules) -> "SparseColumns | None":
+    def of(codes: HostCodes, rules: GrowthRules) -> "SparseColumns | None":
         """None where a node tries too few sparse columns."""
         steps = -(-codes.n_features // SAMPLED_COLUMNS), -(-codes.n_rows // SAMPLED_ROWS)
         sample = codes.columns[:: steps[0], :: steps[1]]

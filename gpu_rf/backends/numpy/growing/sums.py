@@ -11,7 +11,7 @@ from gpu_rf.backends.numpy.growing.classes import Classes
 from gpu_rf.backends.numpy.growing.criteria import FORBIDDEN, Scores
 from gpu_rf.backends.numpy.growing.groups import Group
 from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem
-from gpu_rf.rules import POISSON_TARGET_BITS, SPLIT_TARGET_BITS, Criterion
+from gpu_rf.core.criteria import POISSON_TARGET_BITS, SPLIT_TARGET_BITS, Criterion
 
 Trends = NDArray[np.int8] | None
 
@@ -65,11 +65,12 @@ class RowSums:
 
     def __init__(self, problem: Problem, level: Level, group: Group) -> None:
         rules = self._rules = problem.rules
-        self._term = criteria.n_log_n if rules.criterion == Criterion.ENTROPY else np.square
+        self._term = criteria.n_log_n if rules.criterion.uses_log_table else np.square
         weight = level.weight[group.nodes]
         weight_bits = int(weight.max()).bit_length()
         weights: NDArray[Any] = group.weights
-        if rules.criterion <= Criterion.GINI and 2 * weight_bits < 32:
+        sums_squares = not (rules.is_regression or rules.criterion.uses_log_table)
+        if sums_squares and 2 * weight_bits < 32:
             # Even the squares fit 32 bits, which halves the memory that every pass moves.
             weights = weights.astype(np.int32)
         self._weight, self._size = weight.astype(weights.dtype), group.size
@@ -178,19 +179,20 @@ class RowSums:
         criterion = self._rules.criterion
         y_min, y_max = level.target_range(problem, group.nodes)
         scale = 1 / criteria.split_step(criterion, y_min, y_max)[:, None]
-        is_poisson = criterion == Criterion.POISSON
         for y, origin in zip(problem.targets, y_min, strict=True):
             moments = np.empty_like(group.rows)
             for part in group.parts():
                 targets = y.take(group.rows[:, part], mode="wrap")
-                if is_poisson:
+                if not criterion.is_centred:
                     np.ceil(np.multiply(targets, scale, out=targets), out=targets)
                 else:
                     targets -= origin[:, None]
                     targets *= scale
                 moments[:, part] = targets
             moments *= group.weights
-            self._add_moment(moments, POISSON_TARGET_BITS if is_poisson else SPLIT_TARGET_BITS)
+            self._add_moment(
+                moments, SPLIT_TARGET_BITS if criterion.is_centred else POISSON_TARGET_BITS
+            )
 
     def _add_moment(self, moments: Ints, target_bits: int) -> None:
         total = moments.sum(axis=1, dtype=moments.dtype)

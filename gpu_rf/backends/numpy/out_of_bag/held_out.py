@@ -8,13 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import HeldOut
-from gpu_rf.backends.numpy import streams
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
-from gpu_rf.backends.numpy.encoding.codes import find_code_thresholds
-from gpu_rf.backends.numpy.growing.sampling import draw_counts
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader, pack_nodes, walk
+from gpu_rf.core import streams
+from gpu_rf.core.held_out import HeldOut
+from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.forest import Forest
 
 Ints = NDArray[np.int64]
@@ -24,7 +22,7 @@ Result = TypeVar("Result")
 class CodeReader:
     """Reads codes, with NaN for a missing value. It knows a row by its number."""
 
-    def __init__(self, codes: NumpyCodes) -> None:
+    def __init__(self, codes: HostCodes) -> None:
         self._values, self._by_column = codes.columns.ravel("K"), codes.columns.flags.c_contiguous
         self._stride = np.array(codes.n_rows if self._by_column else codes.n_features)
         self._n_codes = codes.n_codes
@@ -47,19 +45,19 @@ class CodeReader:
 class CodeTrees:
     """A few trees, made ready to walk on codes."""
 
-    def __init__(self, codes: NumpyCodes, held_out: HeldOut, part: Forest, first_tree: int) -> None:
+    def __init__(self, codes: HostCodes, held_out: HeldOut, part: Forest, first_tree: int) -> None:
         self.forest, self.first_tree, self._held_out = part, first_tree, held_out
         self.keys = streams.tree_keys(held_out.seed, range(first_tree, first_tree + part.n_trees))
         self.reader = CodeReader(codes)
         self.leaf_of_node = np.cumsum(~part.is_split) - 1
-        thresholds = find_code_thresholds(codes, part)
+        thresholds = codes.summary.code_thresholds(part)
         self._nodes = pack_nodes(replace(held_out.with_code_ranks(part), threshold=thresholds))
 
     def left_out(self) -> Iterator[NDArray[np.bool_]]:
         """For each tree, whether each row is out of its bag."""
-        held_out = self._held_out
-        for key in streams.stream(self.keys, streams.BAG_STREAM):
-            yield draw_counts(key, held_out.n_draws, held_out.n_rows, held_out.draw_bounds) == 0
+        sampler = self._held_out.sampler
+        for key in sampler.bag_keys(range(self.first_tree, self.first_tree + self.forest.n_trees)):
+            yield sampler.row_weights(key) == 0
 
     def walk(self, starts: Ints, rows: Ints, reader: Reader | None = None) -> Ints:
         """The leaves reached, as nodes."""
@@ -72,7 +70,7 @@ class CodeTrees:
 
 def map_trees(
     work: Callable[[CodeTrees], Result],
-    codes: NumpyCodes,
+    codes: HostCodes,
     held_out: HeldOut,
     part: Forest,
     first_tree: int,

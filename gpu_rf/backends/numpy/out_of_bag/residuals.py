@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpu_rf.backends.common.held_out import HeldOut
-from gpu_rf.backends.common.ranks import RankBins
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
+from gpu_rf.core.held_out import HeldOut
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.rank_bins import RankBins
 
 Ints = NDArray[np.int64]
 
 
 class NumpyResiduals:
-    def __init__(self, codes: NumpyCodes, held_out: HeldOut, start: Ints) -> None:
+    def __init__(self, codes: HostCodes, held_out: HeldOut, start: Ints) -> None:
         self._codes, self._held_out, self._values = codes, held_out, start.copy()
         self._ones, self._steps = np.ones(len(start), np.int64), np.arange(len(start) + 1)
         self._latest: tuple[int, Any, Ints] | None = None

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import SHUFFLE_STREAM, Groups, HeldOut, Loss, limbs
-from gpu_rf.backends.numpy import streams
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
 from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, Ints, map_trees
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader
-from gpu_rf.backends.numpy.predicting.voting import cast_votes
+from gpu_rf.core import streams
+from gpu_rf.core.held_out import SHUFFLE_STREAM, Groups, HeldOut, Loss, limbs
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.votes import cast_votes
 from gpu_rf.forest import Forest
 
 # Groups, and the rows that their values are read from: one of each for every walker.
@@ -22,7 +22,7 @@ Swap = tuple[NDArray[np.int32], Ints]
 class NumpyShuffler:
     def __init__(
         self,
-        codes: NumpyCodes,
+        codes: HostCodes,
         held_out: HeldOut,
         n_threads: int,
         groups: Groups,
@@ -204,7 +204,7 @@ def mark_first_tests(forest: Forest, groups: Groups) -> tuple[NDArray[np.int32],
         climbing = np.flatnonzero((above >= 0) & ~repeats)
         nodes, above = nodes.take(climbing), above.take(climbing)
     test_above = np.full(forest.n_nodes, -1)
-    for _, nodes, left in forest.levels():
+    for _, nodes, left in forest.splits_by_depth():
         test_above[left] = test_above[left + 1] = np.where(
             first[nodes] < 0, test_above[nodes], nodes
         )

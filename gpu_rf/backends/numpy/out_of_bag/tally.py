@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.held_out import HeldOut, limbs
-from gpu_rf.backends.interface import Voting
-from gpu_rf.backends.numpy.encoding.binning import NumpyCodes
 from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, Ints, map_trees
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS, empty_sums, mean_of
-from gpu_rf.backends.numpy.predicting.voting import cast_votes, share_votes
+from gpu_rf.backends.numpy.predicting.voting import share_votes
+from gpu_rf.core.held_out import HeldOut, limbs
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.votes import Voting, cast_votes
 from gpu_rf.forest import Forest
 
 # Adds one tree, given its left-out rows and their leaves. Returns how the terms change.
@@ -22,7 +22,7 @@ AddTree = Callable[[Ints, Ints], list[Any]]
 class NumpyTally(ABC):
     """Threads walk the trees, and the caller's thread adds them in order."""
 
-    def __init__(self, codes: NumpyCodes, held_out: HeldOut, n_threads: int) -> None:
+    def __init__(self, codes: HostCodes, held_out: HeldOut, n_threads: int) -> None:
         self._codes, self._held_out, self._n_threads = codes, held_out, n_threads
         self._n_votes = np.zeros(held_out.n_rows, np.uint32)
 
@@ -53,9 +53,7 @@ class NumpyTally(ABC):
 
 
 class VoteTally(NumpyTally):
-    def __init__(
-        self, codes: NumpyCodes, held_out: HeldOut, n_threads: int, voting: Voting
-    ) -> None:
+    def __init__(self, codes: HostCodes, held_out: HeldOut, n_threads: int, voting: Voting) -> None:
         super().__init__(codes, held_out, n_threads)
         self._voting = voting
         n_rows, starts = held_out.n_rows, held_out.class_starts
@@ -106,7 +104,7 @@ class VoteTally(NumpyTally):
 
 
 class MeanTally(NumpyTally):
-    def __init__(self, codes: NumpyCodes, held_out: HeldOut, n_threads: int) -> None:
+    def __init__(self, codes: HostCodes, held_out: HeldOut, n_threads: int) -> None:
         super().__init__(codes, held_out, n_threads)
         # Per row and output: the leaf means' total, least and most, and the error squared.
         self._total, self._least, self._most = empty_sums(held_out.row_values.shape)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.outputs import class_starts, output_axis
-from gpu_rf.backends.interface import Voting
 from gpu_rf.backends.numpy.predicting.traversal import BlockReader, pack_nodes, walk
 from gpu_rf.backends.numpy.predicting.voting import LeafVotes, share_votes
+from gpu_rf.core.outputs import class_starts, output_axis
+from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
 
 # The pairs of a row and a tree that walk together: few enough to stay in cache, and enough that

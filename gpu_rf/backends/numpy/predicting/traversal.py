@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.values import infinity_error, value_dtype
+from gpu_rf.core.values import infinity_error, value_dtype
 from gpu_rf.forest import NO_RANK, Forest
-from gpu_rf.rules import MAX_FEATURES
+from gpu_rf.limits import MAX_FEATURES
 
 # 0-d arrays, which a ufunc takes faster than Python numbers.
 _FEATURE_MASK = np.array(MAX_FEATURES - 1)

@@ -1,4 +1,4 @@
-"""The votes of a classifier's leaves, and their sums. docs/algorithm.md defines them."""
+"""Sums of the votes that a classifier's leaves cast. docs/algorithm.md defines them."""
 
 from itertools import pairwise
 from typing import Any
@@ -6,43 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.common.outputs import class_starts
-from gpu_rf.backends.interface import Voting
+from gpu_rf.core.votes import Voting, cast_votes
 from gpu_rf.forest import Forest
-from gpu_rf.rules import WHOLE_VOTE
 
 # A table of nodes by classes is used while it has at most this many cells for each vote in it.
 _DENSE_CELLS_PER_VOTE = 8
 # The most votes to gather at once, unless one tree casts more.
 _GATHERED_VOTES = 2**19
-
-
-def vote_of(weight: NDArray[np.int64], leaf_weight: NDArray[np.int64]) -> NDArray[np.uint32]:
-    """A share of the whole vote, rounded to nearest and to even on a tie."""
-    vote, remainder = np.divmod(weight * WHOLE_VOTE, leaf_weight)
-    return (vote + (2 * remainder + (vote & 1) > leaf_weight)).astype(np.uint32)
-
-
-def cast_votes(
-    forest: Forest, voting: Voting
-) -> tuple[NDArray[np.int64], NDArray[np.uint16], NDArray[np.uint32]]:
-    """How many classes each leaf votes for; then those classes and their votes, leaf by leaf."""
-    counts = forest.leaf_n_classes.astype(np.int64)
-    classes, weights = forest.leaf_class, forest.leaf_class_weight.astype(np.int64)
-    # A ballot is one leaf's classes of one output.
-    if forest.n_outputs == 1:
-        firsts = np.cumsum(counts) - counts
-    else:
-        outputs = np.searchsorted(class_starts(forest), classes, "right")
-        firsts = np.flatnonzero(np.diff(outputs, prepend=0))
-    totals = np.add.reduceat(weights, firsts)
-    if voting == "soft":
-        sizes = np.diff(firsts, append=len(classes))
-        return counts, classes, vote_of(weights, np.repeat(totals, sizes))
-    # The heaviest class and, of equals, the first.
-    top = np.maximum.reduceat(weights << 16 | ~classes, firsts)
-    votes = vote_of(totals if voting == "hard" else top >> 16, totals)
-    return np.full_like(counts, forest.n_outputs), ~top.astype(np.uint16), votes
 
 
 def share_votes(totals: NDArray[Any], starts: NDArray[np.int64], out: NDArray[np.float64]) -> None:

@@ -1,0 +1,104 @@
+"""A fitted forest, together again with the data that grew it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_rf.backends.interface import Codes, Shuffler
+from gpu_rf.core.held_out import Groups, HeldOut, Loss
+from gpu_rf.data.inputs import as_targets, matching_table, training_matrix
+from gpu_rf.data.parquet import named_columns
+from gpu_rf.data.targets import encode_outputs, regression_targets
+from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.fitting import fit_of
+from gpu_rf.estimators.prediction import FittedForest
+from gpu_rf.forest import Forest
+from gpu_rf.training.plan import Plan
+from gpu_rf.training.scoring import check_reach
+from gpu_rf.training.sources import fingerprint_of
+
+NO_ROW_LEFT_OUT = "No tree left out a row. Grow more trees, or use a smaller max_samples."
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Use it with the codes' backend active."""
+
+    forest: Forest
+    codes: Codes
+    held_out: HeldOut
+
+    def shuffler(
+        self, groups: Groups, loss: Loss, row_values: NDArray[np.int32] | None = None
+    ) -> Shuffler:
+        values = self.held_out.row_values if row_values is None else row_values
+        return self.codes.shuffler(self.held_out, groups, loss, values)
+
+    def parts(self, most_trees: int | None = None) -> Iterator[tuple[Forest, int]]:
+        """As many trees at a time as the backend takes, with the number of the first."""
+        size = self.codes.trees_at_once(self.forest)
+        size, rest = min(size, most_trees or size), self.forest
+        for first_tree in range(0, self.forest.n_trees, size):
+            yield rest.trees(0, size), first_tree
+            rest = rest.trees(size, rest.n_trees)
+
+
+@contextmanager
+def training_data(model: BaseForest, X: Any, y: Any) -> Iterator[TrainingData]:
+    """Bin X on the model's backend, which stays active. Other data raises `ValueError`."""
+    check_forest(model)
+    fitted, fit = FittedForest.of(model), fit_of(model)
+    plan = fit.plan
+    if not plan.rules.bootstrap:
+        raise ValueError("This forest was fitted with bootstrap=False, so no row is out of bag.")
+    if fit.fingerprint is None:
+        raise ValueError(
+            "This forest's bags can't be drawn again: its trees come from different data, weights, "
+            "max_samples or seeds, or it was stored without them. Fit it afresh."
+        )
+    X, y = named_columns(X, y)
+    table = matching_table(plan.schema, X, fitted.placement.device, fitted.name)
+    if table.shape[0] != plan.n_rows:
+        raise _other_data(f"X has {table.shape[0]:,} rows, and the forest had {plan.n_rows:,}")
+    plan, matrix = replace(plan, targets=_targets(plan, y)), training_matrix(plan.schema, table)
+    backend = fitted.placement.backend(matrix)
+    with backend.activate():
+        codes = plan.encode(backend, matrix)
+        if fingerprint_of(plan, codes) != fit.fingerprint:
+            raise _other_data("X or y is not what the forest was fitted on")
+        held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+        check_reach(plan, held_out, fit.forest.n_trees)
+        yield TrainingData(fit.forest, codes, held_out)
+
+
+def _targets(plan: Plan, y: Any) -> NDArray[Any]:
+    y, n_outputs = as_targets(y, plan.n_rows), plan.rules.n_outputs
+    if y.size != plan.n_rows * n_outputs:
+        raise _other_data(f"y has the shape {y.shape}, for {n_outputs} output(s)")
+    try:
+        return encode_outputs(y, plan.classes)[1] if plan.classes else regression_targets(y)
+    except ValueError as error:
+        raise _other_data("y is not what the forest was fitted on") from error
+
+
+def check_forest(model: Any) -> None:
+    if not isinstance(model, BaseForest):
+        raise TypeError(f"`forest` must be one of gpu_rf's forests. Got {type(model).__name__}.")
+
+
+def feature_names(model: Any) -> NDArray[np.object_]:
+    names = getattr(model, "feature_names_in_", None)
+    return np.array(
+        [f"x{i}" for i in range(model.n_features_in_)] if names is None else names, object
+    )
+
+
+def _other_data(difference: str) -> ValueError:
+    return ValueError(
+        f"{difference}. Out-of-bag analysis needs the training data, with the same rows in the "
+        "same order. For other data, use sklearn.inspection.permutation_importance."
+    )

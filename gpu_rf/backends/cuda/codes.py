@@ -1,0 +1,151 @@
+"""The CUDA backend's two kinds of `Codes`: resident on the GPU, or streamed from the host."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from joblib import cpu_count
+from numpy.typing import NDArray
+
+from gpu_rf.backends.cuda.chunks import needing_room
+from gpu_rf.backends.cuda.device import Device
+from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
+from gpu_rf.backends.cuda.encoding.codes import fingerprint, select_features
+from gpu_rf.backends.cuda.growing.grower import CudaGrower, Layout
+from gpu_rf.backends.cuda.growing.memory import MemoryNeed
+from gpu_rf.backends.cuda.growing.sampling import ResidentTraining
+from gpu_rf.backends.cuda.growing.streaming import StreamedTraining, UploadedRows
+from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit, trees_at_once
+from gpu_rf.backends.cuda.out_of_bag.residuals import CudaResiduals
+from gpu_rf.backends.cuda.out_of_bag.shuffling import CudaShuffler
+from gpu_rf.backends.cuda.out_of_bag.streamed_tally import StreamedTally, tally_bytes_per_row
+from gpu_rf.backends.cuda.out_of_bag.tally import CudaTally
+from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.interface import Residuals, Shuffler, Tally
+from gpu_rf.backends.numpy.backend import NumpyCodes
+from gpu_rf.core.held_out import Groups, HeldOut, Loss
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Weights
+from gpu_rf.core.votes import Voting
+from gpu_rf.forest import Forest
+
+
+@dataclass(frozen=True)
+class ResidentCodes:
+    device: Device
+    shapes: LaunchShapes
+    codes: DeviceCodes
+
+    def representatives(self, feature: int) -> NDArray[Any]:
+        return self.codes.representatives(feature)
+
+    def on_host(self) -> HostCodes:
+        return self.codes.downloaded()
+
+    def streamed(self) -> "StreamedCodes":
+        return StreamedCodes(self.device, self.shapes, self.on_host())
+
+    def fingerprint(self) -> int:
+        return fingerprint(self.device, self.shapes, self.codes)
+
+    def select_features(self, features: NDArray[Any]) -> "ResidentCodes":
+        kept = select_features(self.device, self.shapes, self.codes, features)
+        return ResidentCodes(self.device, self.shapes, kept)
+
+    def grower(
+        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+    ) -> CudaGrower:
+        device, shapes, codes = self.device, self.shapes, self.codes
+        need = MemoryNeed.of_codes(shapes, rules, codes, codes.matrix)
+        available = device.free_memory() + need.for_codes(streamed=False)
+        layout = Layout(False, lambda: ResidentTraining(device, shapes, codes, *problem))
+        problem = targets, rules, weights
+        return CudaGrower(device, need, available, [layout])
+
+    @needing_room("the out-of-bag votes")
+    def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
+        # Trees still have to grow beside it.
+        if 3 * held_out.n_rows * tally_bytes_per_row(held_out) > self.device.free_memory():
+            return self.streamed().tally(held_out, voting)
+        return CudaTally(self._fit(held_out, held_out.row_values), voting)
+
+    @needing_room("the training targets")
+    def shuffler(
+        self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
+    ) -> Shuffler:
+        return CudaShuffler(self._fit(held_out, row_values), groups, loss)
+
+    @needing_room("the residuals")
+    def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
+        if 3 * start.nbytes > self.device.free_memory():
+            return self.streamed().residuals(held_out, start)
+        return CudaResiduals(self._fit(held_out, start))
+
+    def trees_at_once(self, forest: Forest) -> int:
+        return trees_at_once(self.device, forest, self.codes.n_rows)
+
+    def _fit(self, held_out: HeldOut, row_values: NDArray[Any]) -> DeviceFit:
+        return DeviceFit(self.device, self.shapes, self.codes, held_out, row_values)
+
+
+@dataclass(frozen=True)
+class StreamedCodes:
+    """Codes that stay on the host, stored by row. The GPU gets some rows at a time."""
+
+    device: Device
+    shapes: LaunchShapes
+    codes: HostCodes
+
+    def representatives(self, feature: int) -> NDArray[Any]:
+        return self.codes.representatives(feature)
+
+    def on_host(self) -> HostCodes:
+        return self.codes
+
+    def fingerprint(self) -> int:
+        return self._on_cpu.fingerprint()
+
+    def select_features(self, features: NDArray[Any]) -> "StreamedCodes":
+        return StreamedCodes(self.device, self.shapes, self.codes.select(features))
+
+    def grower(
+        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+    ) -> CudaGrower:
+        """The largest possible tree has no room beside the codes, but most trees are far smaller.
+
+        So where a small one has room, growth first tries a copy of all the codes on the GPU.
+        """
+        device, shapes, codes = self.device, self.shapes, self.codes
+
+        def stream() -> StreamedTraining:
+            rows = UploadedRows(device, codes)
+            return StreamedTraining(device, shapes, rows, targets, rules, weights)
+
+        def copy_all() -> ResidentTraining:
+            copied = DeviceCodes.uploaded(device, shapes, codes)
+            return ResidentTraining(device, shapes, copied, targets, rules, weights)
+
+        need, free = MemoryNeed.of_codes(shapes, rules, codes, codes.rows), device.free_memory()
+        is_worth_trying = need.should_stream(free) and need.may_keep_codes(free)
+        layouts = [Layout(False, copy_all)] if is_worth_trying else []
+        return CudaGrower(device, need, free, [*layouts, Layout(True, stream)])
+
+    @needing_room("the out-of-bag votes")
+    def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
+        return StreamedTally(self.device, self.shapes, self.codes, held_out, voting)
+
+    def shuffler(
+        self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
+    ) -> Shuffler:
+        # A row takes values from any other, so chunks won't do.
+        return self._on_cpu.shuffler(held_out, groups, loss, row_values)
+
+    def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
+        return self._on_cpu.residuals(held_out, start)
+
+    def trees_at_once(self, forest: Forest) -> int:
+        return trees_at_once(self.device, forest, n_rows=1)
+
+    @property
+    def _on_cpu(self) -> NumpyCodes:
+        return NumpyCodes(self.codes, cpu_count())

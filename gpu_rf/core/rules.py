@@ -1,0 +1,53 @@
+"""The settings that define a forest. docs/algorithm.md gives their meaning."""
+
+from dataclasses import dataclass
+
+from gpu_rf.core.criteria import Criterion
+
+
+@dataclass(frozen=True)
+class GrowthRules:
+    """With the data, these fix every tree. Nothing else may change one."""
+
+    seed: int  # below 2**64
+    criterion: Criterion
+    n_classes: int  # of all outputs together; 0 for regression
+    max_features: int
+    n_draws: int | None  # None: every row once
+    max_depth: int | None = None
+    min_samples_split: int = 2
+    min_samples_leaf: int = 1
+    min_impurity_decrease: float = 0.0
+    min_weight_fraction_leaf: float = 0.0
+    balance_bags: bool = False  # give each class the same weight in each tree's bag
+    random_thresholds: bool = False
+    n_outputs: int = 1
+    output_classes: tuple[int, ...] = ()  # each output's classes, if there are several outputs
+    categorical: tuple[tuple[int, int], ...] = ()  # (feature, its number of levels), ascending
+    monotonic: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, if any is not 0
+    max_leaf_nodes: int | None = None
+    ccp_alpha: float = 0.0
+    # The largest node whose code ranges are measured. Only tests lower it.
+    measured_rows: int = 4096
+
+    @property
+    def min_rows_to_split(self) -> int:
+        return max(self.min_samples_split, 2 * self.min_samples_leaf)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.criterion.is_regression
+
+    @property
+    def bootstrap(self) -> bool:
+        return self.n_draws is not None
+
+    @property
+    def label_bits(self) -> int:
+        """What a label takes of the 32 bits that it shares with a row's weight."""
+        return max(self.n_classes - 1, 0).bit_length() if self.n_outputs == 1 else 0
+
+    @property
+    def min_gain_per_weight(self) -> float:
+        """The least gain of a split over the root's weight, with slack for the dropped bits."""
+        return self.min_impurity_decrease * (1 - 2.0**-18)

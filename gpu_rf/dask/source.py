@@ -1,0 +1,135 @@
+"""A cluster as a source of trees. Its workers share out the trees, and one of them scores them."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+from distributed import as_completed, wait
+
+from gpu_rf.dask.tasks import Future, place, submit, submit_at
+from gpu_rf.dask.worker_fit import WorkerFit
+from gpu_rf.forest import Forest
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.scoring import Scores
+
+# The most that a lost worker, or a job that is stopped, has to grow again.
+MOST_TREES_IN_TASK = 32
+
+
+def share_size(n_trees: int, n_workers: int) -> int:
+    """Shares shrink as the trees run out, so that fast and slow workers finish together."""
+    return min(MOST_TREES_IN_TASK, -(-n_trees // (2 * n_workers - 1)))
+
+
+class ClusterSource:
+    """`worker_fit` is the future of a `WorkerFit`. Workers may come and go while it works."""
+
+    def __init__(self, client: Any, recipe: Recipe, worker_fit: Future) -> None:
+        self._client, self._recipe, self._worker_fit = client, recipe, worker_fit
+        self.plan: Plan = submit(client, WorkerFit.plan_for_client, worker_fit).result()
+        self._copies: dict[str, Future] = {}
+        self._lead: str | None = None
+        self._latest: tuple[Forest, Future] | None = None
+
+    @property
+    def device(self) -> str:
+        return self._device_and_fingerprint[0]
+
+    @property
+    def fingerprint(self) -> str:
+        return self._device_and_fingerprint[1]
+
+    def grow(self, trees: range) -> Iterator[Forest]:
+        """Each worker has one task at a time, and gets the next when it is done."""
+        busy: dict[Future, str] = {}
+        in_order: deque[Future] = deque()
+        finished = as_completed()
+        while True:
+            workers = self._workers()
+            for worker in workers:
+                if trees and worker not in busy.values():
+                    share = trees[: share_size(len(trees), len(workers))]
+                    trees = trees[len(share) :]
+                    task = self._submit(worker, WorkerFit.grow, share)
+                    busy[task] = worker
+                    in_order.append(task)
+                    finished.add(task)
+            while in_order and in_order[0] not in busy:
+                task = in_order.popleft()
+                self._latest = task.result(), task
+                yield self._latest[0]
+            if not busy:
+                return
+            for task in finished.next_batch():
+                del busy[task]
+                if task.status in ("error", "cancelled"):
+                    task.result()
+
+    def scorer(self, n_kept: int) -> "_ClusterScorer":
+        validation, ends = self._recipe.validation, set()
+        if validation.window:
+            windows = validation.windows(range(n_kept, self._recipe.n_trees))
+            ends = {n_kept, *(window.stop for window in windows)}
+        return _ClusterScorer(self, n_kept, ends)
+
+    def on_cluster(self, part: Forest) -> Future:
+        """A part that has just grown is still on its worker. Any other is sent."""
+        latest, self._latest = self._latest, None
+        return latest[1] if latest and latest[0] is part else place(self._client, part)
+
+    def submit_to_lead(self, work: Callable[..., Any], *arguments: Any) -> Future:
+        """Run a method of `WorkerFit` on the same worker each time, for as long as that lives."""
+        workers = self._workers()
+        self._lead = self._lead if self._lead in workers else workers[0]
+        return self._submit(self._lead, work, *arguments, priority=1)
+
+    def close(self) -> None:
+        """Have the workers give back their GPUs' memory."""
+        workers = self._copies.keys() & set(self._client.nthreads())
+        wait([self._submit(worker, WorkerFit.unload) for worker in workers])
+
+    @cached_property
+    def _device_and_fingerprint(self) -> tuple[str, str]:
+        return self.submit_to_lead(WorkerFit.device_and_fingerprint).result()
+
+    def _submit(self, worker: str, work: Any, *arguments: Any, **options: Any) -> Future:
+        if worker not in self._copies:
+            self._copies[worker] = submit_at(
+                self._client, [worker], WorkerFit.hold, self._worker_fit
+            )
+        return submit_at(self._client, [worker], work, self._copies[worker], *arguments, **options)
+
+    def _workers(self) -> list[str]:
+        while not (workers := list(self._client.nthreads())):
+            self._client.wait_for_workers(1)
+        return workers
+
+
+class _ClusterScorer:
+    """Scoring overlaps growth. It is waited for only at `window_ends`, where growth could stop."""
+
+    def __init__(self, source: ClusterSource, n_kept: int, window_ends: set[int]) -> None:
+        self._source, self._n_kept, self._window_ends = source, n_kept, window_ends
+        self._parts: list[Future] = []
+        self._n_trees = 0
+        self._task = self._submit(WorkerFit.score)
+        self._task.result()  # Refusals come before any tree grows.
+
+    def add(self, part: Forest) -> bool:
+        self._parts.append(self._source.on_cluster(part))
+        self._n_trees += part.n_trees
+        could_stop = self._n_trees in self._window_ends
+        if could_stop or self._task.done():
+            self._task.result()
+            self._task = self._submit(WorkerFit.score)
+        return could_stop and self._task.result()
+
+    def scores(self) -> Scores:
+        self._task.result()
+        scores: Scores = self._submit(WorkerFit.scores).result()
+        return scores
+
+    def _submit(self, work: Callable[..., Any]) -> Future:
+        # Every task has all the parts, so that another worker can take over from one that is lost.
+        return self._source.submit_to_lead(work, self._n_kept, list(self._parts))

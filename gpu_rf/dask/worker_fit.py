@@ -1,0 +1,83 @@
+"""What each worker holds during a fit, and the tasks that run on it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from gpu_rf.backends.selection import giving_back_memory
+from gpu_rf.core.host_codes import HostCodes
+from gpu_rf.dask.allocator import reusing_memory
+from gpu_rf.dask.tasks import worker_backend
+from gpu_rf.forest import Forest
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.scoring import Scorer, Scores
+from gpu_rf.training.sources import LocalSource
+
+
+@dataclass(eq=False)
+class WorkerFit:
+    """The fields travel between workers. Each loads the codes for itself, when it needs them."""
+
+    recipe: Recipe
+    plan: Plan
+    codes: HostCodes
+
+    def __post_init__(self) -> None:
+        self._lock = threading.Lock()
+        self._source: LocalSource | None = None
+        self._scorer: Scorer | None = None
+        self._n_scored_parts, self._has_levelled = 0, False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerFit, (self.recipe, self.plan, self.codes)
+
+    def hold(self) -> Self:
+        """As a task, it keeps a worker's copy alive. Dask drops mere replicas between tasks."""
+        return self
+
+    def plan_for_client(self) -> Plan:
+        return replace(self.plan, targets=np.empty(0))
+
+    def device_and_fingerprint(self) -> tuple[str, str]:
+        with self._working() as source:
+            return source.device, source.fingerprint
+
+    def grow(self, trees: range) -> Forest:
+        with self._working() as source:
+            return Forest.join(source.grow(trees))
+
+    def score(self, n_kept: int, parts: list[Forest]) -> bool:
+        """Whether the score has levelled off. It takes all parts so far, and skips those it has."""
+        with self._working() as source:
+            self._scorer_after(source, n_kept, parts)
+            return self._has_levelled
+
+    def scores(self, n_kept: int, parts: list[Forest]) -> Scores:
+        with self._working() as source:
+            return self._scorer_after(source, n_kept, parts).scores()
+
+    @giving_back_memory()
+    def unload(self) -> None:
+        with self._lock:
+            self._source = self._scorer = None
+
+    def _scorer_after(self, source: LocalSource, n_kept: int, parts: list[Forest]) -> Scorer:
+        if self._scorer is None:
+            self._scorer, self._n_scored_parts, self._has_levelled = source.scorer(n_kept), 0, False
+        for part in parts[self._n_scored_parts :]:
+            self._has_levelled = self._has_levelled or self._scorer.add(part)
+            self._n_scored_parts += 1
+        return self._scorer
+
+    @contextmanager
+    def _working(self) -> Iterator[LocalSource]:
+        backend = worker_backend(self.recipe.placement)
+        with self._lock, reusing_memory(), backend.activate():
+            if self._source is None:
+                codes = backend.load(self.codes, self.plan.rules)
+                self._source = LocalSource(self.recipe, self.plan, codes, backend.name)
+            yield self._source

@@ -1,0 +1,57 @@
+"""A `ParquetTable` through a `Schema`: learning one from it, and reading it as a `RowSource`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpu_rf import row_sources
+from gpu_rf.data.parquet import ParquetTable
+from gpu_rf.data.schema import Schema
+from gpu_rf.data.summary import TableSummary, merge, summarise
+from gpu_rf.data.tables import Table, frame_table
+
+# Each chunk costs some Python calls for each column, so wide tables get no fewer rows than this.
+FEWEST_ROWS = 4096
+
+
+class ParquetRows:
+    """The table must have the schema's columns. By default, `dtype` is that of its whole matrix."""
+
+    def __init__(self, table: ParquetTable, schema: Schema, dtype: DTypeLike | None = None) -> None:
+        self._table, self._schema = table, schema
+        self.shape, self.dtype = table.shape, np.dtype(dtype or self._whole_dtype())
+
+    def chunks(self, max_rows: int) -> Iterator[NDArray[Any]]:
+        for table in _tables(self._table, max_rows):
+            yield self._schema.matrix(table).astype(self.dtype, copy=False)
+
+    def _whole_dtype(self) -> str:
+        """A warm start may bring values that the schema has not seen."""
+        schema, table = self._schema, self._table
+        unsure = [
+            field.name
+            for column, field in enumerate(table.outline().schema)
+            if schema.kind(column) == "number" and field.type not in ("float32", "bool")
+        ]
+        if schema.dtype == "float64" or not unsure:
+            return schema.dtype
+        return summarise_parquet(table.select(unsure)).outline.dtype
+
+
+def summarise_parquet(
+    table: ParquetTable, categorical_features: Any = None, counted: NDArray[np.bool_] | None = None
+) -> TableSummary:
+    n_rows = max(FEWEST_ROWS, row_sources.CHUNK_BYTES // (8 * table.shape[1]))
+    starts = range(0, table.shape[0], n_rows)
+    return merge(
+        summarise(
+            part, categorical_features, None if counted is None else counted[at : at + n_rows]
+        )
+        for at, part in zip(starts, _tables(table, n_rows), strict=True)
+    )
+
+
+def _tables(table: ParquetTable, max_rows: int) -> Iterator[Table]:
+    return filter(None, map(frame_table, table.frames(max_rows)))

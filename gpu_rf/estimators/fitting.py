@@ -1,0 +1,174 @@
+"""Between an estimator's attributes and the trainer's records.
+
+parameters --recipe_of--> Recipe --train--> Fit --adopt_fit--> fitted attributes
+                                            Fit <---fit_of---- fitted attributes
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
+from tqdm import tqdm
+
+from gpu_rf.backends.interface import Matrix
+from gpu_rf.backends.selection import giving_back_memory
+from gpu_rf.caller import warn
+from gpu_rf.core.outputs import class_starts
+from gpu_rf.inspection.model import output_classes
+from gpu_rf.training.parameters import (
+    checked_criterion,
+    checked_seed,
+    checked_voting,
+    flag,
+    is_integer,
+    shows_progress,
+    tree_count,
+)
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.scoring import Scores
+from gpu_rf.training.trainer import Fit, Progress, TreeStore, train
+from gpu_rf.training.validation import Validation
+
+
+@giving_back_memory()
+def fit_estimator(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    checkpoint: TreeStore | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """What an estimator's `fit` does. `progress` takes the place of its own bar."""
+    earlier = _earlier_fit(estimator)
+    recipe = recipe_of(estimator, earlier)
+    if hasattr(estimator, "forest_"):
+        estimator._predictors.release()  # The fit may need their memory.
+    with (
+        estimator._open_source(recipe, X, y, sample_weight) as (source, matrix),
+        progress_bar(recipe) as bar,
+    ):
+        fit = train(recipe, source, earlier, checkpoint, progress or bar)
+        adopt_fit(estimator, fit, matrix)
+
+
+def recipe_of(estimator: Any, earlier: Fit | None = None) -> Recipe:
+    """Check the parameters that need no data. `earlier` is what a warm start keeps."""
+    parameters = estimator.get_params(deep=False)
+    random_state = estimator.random_state
+    seed = checked_seed(random_state)
+    shows_progress(estimator.verbose)
+    return Recipe(
+        owner=type(estimator).__name__,
+        parameters=parameters,
+        criterion=checked_criterion(estimator.criterion, is_classifier(estimator)),
+        random_thresholds=estimator._random_thresholds,
+        seed=earlier.plan.rules.seed if earlier and not is_integer(random_state) else seed,
+        n_trees=tree_count(estimator.n_estimators),
+        validation=Validation.checked(parameters),
+        voting=checked_voting(estimator),
+        placement=estimator._placement(),
+        earlier=earlier.plan if earlier else None,
+    )
+
+
+def fit_of(estimator: Any) -> Fit:
+    """A fitted estimator's attributes as a record, less its scores."""
+    plan = Plan(
+        schema=estimator.schema_,
+        classes=output_classes(estimator),
+        rules=estimator.rules_,
+        n_rows=estimator.n_rows_,
+        weights=estimator.row_weights_,
+        same_bags=estimator.same_bags_,
+    )
+    return Fit(plan, estimator.forest_, estimator.device_, vars(estimator).get("fingerprint_"))
+
+
+def adopt_fit(estimator: Any, fit: Fit, matrix: Matrix) -> None:
+    """Replace the estimator's fitted attributes, all or none. `matrix` is the training data."""
+    draft = object.__new__(type(estimator))
+    kept = {name: value for name, value in vars(estimator).items() if not name.endswith("_")}
+    vars(draft).update(kept | _attributes(fit))
+    draft._finish_fit(fit.plan, matrix)
+    if fit.scores:
+        vars(draft).update(_score_attributes(draft, fit.plan, fit.scores, matrix))
+    # One assignment, so that not even Ctrl-C can leave half of each model.
+    estimator.__dict__ = draft.__dict__
+
+
+def _earlier_fit(estimator: Any) -> Fit | None:
+    if not (flag(vars(estimator), "warm_start") and hasattr(estimator, "forest_")):
+        return None
+    n_asked, n_kept = tree_count(estimator.n_estimators), estimator.forest_.n_trees
+    if n_asked < n_kept:
+        raise ValueError(
+            f"n_estimators={n_asked} must be at least the {n_kept} trees that warm_start keeps."
+        )
+    if n_asked == n_kept:
+        warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
+    return fit_of(estimator)
+
+
+@contextmanager
+def progress_bar(recipe: Recipe) -> Iterator[Progress | None]:
+    if not recipe.parameters["verbose"]:
+        yield None
+        return
+    with tqdm(total=recipe.n_trees, unit="tree") as bar:
+        yield bar.update
+
+
+def _attributes(fit: Fit) -> dict[str, Any]:
+    plan, classes = fit.plan, fit.plan.classes
+    attributes = {
+        "schema_": plan.schema,
+        "n_features_in_": plan.schema.n_features,
+        "n_outputs_": plan.rules.n_outputs,
+        "same_bags_": plan.same_bags,
+        "rules_": plan.rules,
+        "n_rows_": plan.n_rows,
+        "row_weights_": plan.weights,
+        "seed_": plan.rules.seed,
+        "n_estimators_": fit.forest.n_trees,
+        "fingerprint_": fit.fingerprint,
+        "forest_": fit.forest,
+        "device_": fit.device,
+    }
+    if plan.schema.names:
+        attributes["feature_names_in_"] = np.array(plan.schema.names, object)
+    if len(classes) > 1:
+        attributes |= {"classes_": list(classes), "n_classes_": list(map(len, classes))}
+    elif classes:
+        attributes |= {"classes_": classes[0], "n_classes_": len(classes[0])}
+    return attributes
+
+
+def _score_attributes(draft: Any, plan: Plan, scores: Scores, matrix: Matrix) -> dict[str, Any]:
+    """Shaped as scikit-learn's."""
+    found, is_unseen = scores.predictions, np.isnan(scores.predictions[:, 0])
+    if plan.weights is not None and not plan.weights.all():
+        # Rows of weight 0 have no codes and are in no bag, so the whole forest predicts them.
+        is_weightless = plan.weights == 0
+        found[is_weightless] = _whole_forest(draft, matrix).reshape(found.shape)[is_weightless]
+    attributes = {"oob_score_": scores.curve[-1], "oob_curve_": np.array(scores.curve)}
+    if not plan.classes:
+        return attributes | {"oob_prediction_": found if found.shape[1] > 1 else found[:, 0]}
+    if len(plan.classes) > 1:  # Outputs with fewer classes are padded with zeros.
+        shares, found = found, np.zeros((len(found), max(draft.n_classes_), len(plan.classes)))
+        found[is_unseen] = np.nan
+        for output, (start, end) in enumerate(pairwise(class_starts(plan.rules))):
+            found[:, : end - start, output] = shares[:, start:end]
+    return attributes | {"oob_decision_function_": found}
+
+
+def _whole_forest(draft: Any, matrix: Matrix) -> NDArray[np.float64]:
+    """Each row's class shares, or means."""
+    voting = checked_voting(draft)
+    if is_classifier(draft):
+        return draft._walk_on_host(matrix, lambda trees, rows: trees.predict_proba(rows, voting))
+    return draft._walk_on_host(matrix, lambda trees, rows: trees.predict_mean(rows))

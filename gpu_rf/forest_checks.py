@@ -1,0 +1,134 @@
+"""Prove that a stored forest is safe to walk: kernels check no index."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_rf.file_errors import require
+from gpu_rf.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
+
+DTYPES = {
+    "tree_size": ["int64"],
+    "is_split": ["bool"],
+    "weight": ["uint32"],
+    "feature": ["int32"],
+    "threshold": ["float32", "float64"],
+    "missing_left": ["bool"],
+    "gain": ["float64"],
+    "leaf_mean": ["float64"],
+    "leaf_n_classes": ["uint16"],
+    "leaf_class": ["uint16"],
+    "leaf_class_weight": ["uint32"],
+    "level_rank": ["uint16"],
+}
+
+
+def check_forest(forest: Any) -> None:
+    """Raises `ModelFileError`. Each step may rely on those before it."""
+    _check_counts(forest)
+    _check_dtypes(forest)
+    _check_trees(forest)
+    _check_lengths(forest)
+    _check_values(forest)
+    if forest.n_classes:
+        _check_leaf_classes(forest)
+
+
+def _check_counts(forest: Any) -> None:
+    require(is_count(forest.n_features, 1, MAX_FEATURES), "n_features is out of range")
+    require(is_count(forest.n_classes, 0, MAX_CLASSES), "n_classes is out of range")
+    require(is_count(forest.n_outputs, 1, 2**31 - 1), "n_outputs is out of range")
+    classes = forest.classes_per_output
+    if forest.n_classes or forest.output_classes:
+        require(
+            all(is_count(n, 1, MAX_CLASSES) for n in classes)
+            and (len(classes), sum(classes)) == (forest.n_outputs, forest.n_classes),
+            "the outputs' classes don't add up",
+        )
+    previous = -1
+    for feature, n_levels in forest.categorical:
+        require(
+            is_count(feature, previous + 1, forest.n_features - 1)
+            and is_count(n_levels, 0, MAX_LEVELS),
+            "a categorical feature is out of range",
+        )
+        previous = feature
+
+
+def _check_dtypes(forest: Any) -> None:
+    for name, dtypes in DTYPES.items():
+        array = getattr(forest, name)
+        require(
+            isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype in dtypes,
+            f"{name} is not a vector of {' or '.join(dtypes)}",
+        )
+        if array.dtype == bool:
+            require(_lies_within(array.view(np.uint8), 0, 1), f"{name} is not all 0 and 1")
+
+
+def _check_trees(forest: Any) -> None:
+    sizes, n_nodes = forest.tree_size, forest.n_nodes
+    require(
+        len(sizes) and _lies_within(sizes, 1, n_nodes) and sum(sizes.tolist()) == n_nodes,
+        "the trees' sizes don't add up to the nodes",
+    )
+    nodes = np.flatnonzero(forest.is_split)
+    n_splits = np.diff(np.searchsorted(nodes, np.cumsum(sizes)), prepend=0)
+    require((2 * n_splits + 1 == sizes).all(), "a tree's splits don't match its nodes")
+    # With that, every node has one parent, and it comes first: no walk can loop or stray.
+    require((nodes < forest.left_children()).all(), "a split comes after its children")
+
+
+def _check_lengths(forest: Any) -> None:
+    n_splits = (forest.n_nodes - forest.n_trees) // 2
+    n_leaves = forest.n_nodes - n_splits
+    n_entries = int(forest.leaf_n_classes.sum(dtype=np.int64))
+    lengths = {
+        "weight": forest.n_nodes,
+        **dict.fromkeys(["feature", "threshold", "missing_left", "gain"], n_splits),
+        "leaf_mean": 0 if forest.n_classes else n_leaves * forest.n_outputs,
+        "leaf_n_classes": n_leaves if forest.n_classes else 0,
+        **dict.fromkeys(["leaf_class", "leaf_class_weight"], n_entries),
+        "level_rank": forest.n_trees * sum(n_levels for _, n_levels in forest.categorical),
+    }
+    for name, length in lengths.items():
+        found = len(getattr(forest, name))
+        require(found == length, f"{name} has {found:,} items instead of {length:,}")
+
+
+def _check_values(forest: Any) -> None:
+    require(_lies_within(forest.feature, 0, forest.n_features - 1), "a feature is out of range")
+    require(not np.isnan(forest.threshold).any(), "a threshold is NaN")
+    require(forest.weight.all(), "a node has no weight")
+    require(np.isfinite(forest.gain).all(), "a gain is not finite")
+    require(np.isfinite(forest.leaf_mean).all(), "a leaf's mean is not finite")
+
+
+def _check_leaf_classes(forest: Any) -> None:
+    counts, classes, weights = forest.leaf_n_classes, forest.leaf_class, forest.leaf_class_weight
+    require(counts.all(), "a leaf has no class")
+    require(_lies_within(classes, 0, forest.n_classes - 1), "a leaf's class is out of range")
+    require(weights.all(), "a leaf's class has no weight")
+    if len(classes) == len(counts) and forest.n_outputs == 1:
+        return
+    firsts = np.cumsum(counts, dtype=np.int64) - counts
+    ascends = np.concatenate([[True], classes[1:] > classes[:-1]])
+    ascends[firsts] = True
+    require(ascends.all(), "a leaf's classes are out of order")
+    # A ballot is one leaf's classes of one output.
+    ballots = firsts
+    if forest.n_outputs > 1:
+        outputs = np.searchsorted(np.cumsum(forest.output_classes), classes, "right")
+        ballots = np.union1d(firsts, np.flatnonzero(np.diff(outputs)) + 1)
+        require(len(ballots) == len(counts) * forest.n_outputs, "a leaf lacks an output")
+    totals = np.add.reduceat(weights, ballots, dtype=np.int64)
+    require(totals.max() < 2**32, "a leaf's weight overflows")
+
+
+def is_count(value: object, least: int, most: int) -> bool:
+    return isinstance(value, int | np.integer) and least <= int(value) <= most
+
+
+def _lies_within(array: NDArray[Any], least: int, most: int) -> bool:
+    return not len(array) or least <= array.min() <= array.max() <= most

@@ -1,0 +1,164 @@
+"""From an estimator's parameters and the caller's data to the plan of one fit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_rf.backends.interface import Backend, Codes, Matrix
+from gpu_rf.backends.selection import as_matrix, as_result, is_on_gpu, to_host
+from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.sampler import Weights, bag_settings
+from gpu_rf.core.values import value_dtype
+from gpu_rf.core.votes import Voting
+from gpu_rf.data.inputs import (
+    as_labels,
+    as_targets,
+    as_weights,
+    learn_schema,
+    matching_table,
+    training_matrix,
+    training_table,
+)
+from gpu_rf.data.parquet import named_columns
+from gpu_rf.data.schema import Schema
+from gpu_rf.data.summary import declared_columns
+from gpu_rf.data.targets import Labels, check_counts, encode_outputs, regression_targets
+from gpu_rf.row_sources import ArrayRows, RowSource, numbered_chunks
+from gpu_rf.training.class_weights import weigh_classes
+from gpu_rf.training.parameters import balances_bags, growth_rules
+from gpu_rf.training.placement import Placement
+from gpu_rf.training.validation import Validation
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a fit has learned from its data before any tree grows. With X, it fixes every tree."""
+
+    schema: Schema
+    classes: Sequence[Labels]  # per output; none for regression
+    rules: GrowthRules
+    n_rows: int
+    weights: Weights  # with `class_weight` folded in
+    # Whether the trees that a warm start keeps drew from the same rows in the same way.
+    same_bags: bool = True
+    # As `Codes.grower` takes them. A fitted estimator, or a cluster's client, does not have them.
+    targets: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+
+    def encode(self, backend: Backend, matrix: Matrix) -> Codes:
+        """Bin the training matrix on a backend that is active."""
+        return backend.encode(hide_weightless(matrix, self.weights), self.rules)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an estimator asks of a fit, checked as far as can be without the data."""
+
+    owner: str  # the estimator's name, for messages
+    parameters: Mapping[str, Any]
+    criterion: Criterion
+    random_thresholds: bool
+    seed: int
+    n_trees: int
+    validation: Validation
+    voting: Voting
+    placement: Placement
+    earlier: Plan | None  # that of the trees that a warm start keeps
+
+    def plan_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Plan, Matrix]:
+        """Check the arguments of `fit`. Returns the plan, and X as a backend takes it."""
+        X, y, sample_weight = named_columns(X, y, sample_weight)
+        device, declared = self.placement.device, self.parameters["categorical_features"]
+        if self.earlier:
+            table = matching_table(self.earlier.schema, X, device, self.owner)
+        else:
+            table = training_table(X, device, declared)
+        weights = as_weights(sample_weight, table.shape[0])
+        schema = self.earlier.schema if self.earlier else learn_schema(table, declared, weights)
+        matrix = training_matrix(schema, table)
+        return self.plan_with(schema, matrix.shape[0], y, weights), matrix
+
+    def plan_with(self, schema: Schema, n_rows: int, y: Any, weights: Weights) -> Plan:
+        """The plan, once X's schema is known and the weights are checked."""
+        classes, targets, weights = self._read_targets(y, n_rows, weights)
+        rules = self._rules(schema, classes, targets, weights)
+        same_bags = True
+        if earlier := self.earlier:
+            _check_kept_categories(self.parameters["categorical_features"], schema)
+            same_bags = (
+                earlier.same_bags
+                and (bag_settings(earlier.rules), earlier.n_rows) == (bag_settings(rules), n_rows)
+                and np.array_equal(np.asarray(earlier.weights), np.asarray(weights))
+            )
+        return Plan(schema, classes, rules, n_rows, weights, same_bags, targets)
+
+    def replan(self, plan: Plan, schema: Schema) -> Plan:
+        """This recipe's plan for the rows and targets of another, and these columns."""
+        rules = self._rules(schema, plan.classes, plan.targets, plan.weights)
+        return replace(plan, schema=schema, rules=rules)
+
+    def _read_targets(
+        self, y: Any, n_rows: int, weights: Weights
+    ) -> tuple[Sequence[Labels], NDArray[Any], Weights]:
+        """Each output's classes, the targets, and the weights with `class_weight` folded in."""
+        y = as_targets(y, n_rows) if self.criterion.is_regression else as_labels(y, n_rows)
+        if self.earlier and y.size // n_rows != self.earlier.rules.n_outputs:
+            raise ValueError(
+                f"y has {y.size // n_rows} outputs, and the trees that warm_start keeps have "
+                f"{self.earlier.rules.n_outputs}."
+            )
+        if self.criterion.is_regression:
+            targets = regression_targets(y)
+            if self.criterion is Criterion.POISSON:
+                check_counts(targets, weights)
+            return [], targets, weights
+        classes, indices = encode_outputs(y, self.earlier.classes if self.earlier else None)
+        class_weight = self.parameters["class_weight"]
+        if class_weight is not None and not balances_bags(self.parameters):
+            weights = weigh_classes(class_weight, classes, indices, weights)
+        return classes, indices, weights
+
+    def _rules(
+        self, schema: Schema, classes: Sequence[Labels], targets: NDArray[Any], weights: Weights
+    ) -> GrowthRules:
+        n_counted = len(targets) if weights is None else int(np.count_nonzero(weights))
+        n_classes = list(map(len, classes)) or [0] * (targets.size // len(targets))
+        rules = growth_rules(
+            self.parameters, self.criterion, self.seed, n_counted, schema, n_classes
+        )
+        return replace(rules, random_thresholds=self.random_thresholds)
+
+
+def _check_kept_categories(categorical_features: Any, schema: Schema) -> None:
+    for column in declared_columns(categorical_features, schema):
+        if schema.kind(column) not in ("category", "empty"):
+            raise ValueError(
+                f"categorical_features has {schema.describe(column)}, which the trees that "
+                "warm_start keeps read as numbers."
+            )
+
+
+def hide_weightless(matrix: Matrix, weights: Weights) -> Matrix:
+    """Rows of weight 0 become missing values, which take no codes and so move no bucket."""
+    if weights is None or weights.all():
+        return matrix
+    if is_on_gpu(matrix):
+        host = to_host(matrix).astype(value_dtype(matrix.dtype), copy=False)
+        host[weights == 0] = np.nan
+        return as_matrix(as_result(host, matrix))
+    return _HiddenRows(
+        ArrayRows(matrix) if isinstance(matrix, np.ndarray) else matrix, weights == 0
+    )
+
+
+class _HiddenRows:
+    def __init__(self, source: RowSource, is_hidden: NDArray[np.bool_]) -> None:
+        self.shape, self.dtype = source.shape, value_dtype(source.dtype)
+        self._source, self._is_hidden = source, is_hidden
+
+    def chunks(self, max_rows: int) -> Iterator[NDArray[Any]]:
+        for rows, chunk in numbered_chunks(self._source, max_rows):
+            yield np.where(self._is_hidden[rows, None], self.dtype.type(np.nan), chunk)

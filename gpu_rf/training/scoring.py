@@ -1,0 +1,129 @@
+"""Score a fit's trees on the rows that they left out. docs/algorithm-out-of-bag.md has the sums."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_rf.backends.interface import Codes
+from gpu_rf.core.held_out import HeldOut, join_limbs
+from gpu_rf.core.sampler import left_out_chances
+from gpu_rf.forest import Forest
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.validation import Metric
+
+# A class is out of reach if no row of it has this chance to be left out of a tree, and the whole
+# forest is not expected to leave out even one.
+RARELY = 0.05
+
+
+class NeverOutOfBagError(ValueError):
+    """The bags leave nothing to score. It is raised before any tree grows."""
+
+
+class Scores(NamedTuple):
+    curve: list[float]  # the score after each tree, up to the last that is kept
+    predictions: NDArray[np.float64]  # as `Tally.predictions` gives them
+
+
+class Scorer(Protocol):
+    def add(self, part: Forest) -> bool:
+        """Take the next trees. True if the score has levelled off, so that no more are wanted."""
+
+    def scores(self) -> Scores: ...
+
+
+def check_reach(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
+    """Refuse bags that will leave out no row of some class, or no row at all."""
+    n_rows, weights, classes = plan.n_rows, plan.weights, plan.classes
+    shares = np.full(1, 1 / n_rows) if weights is None else weights / weights.max()
+    if weights is not None:
+        shares /= shares.sum()
+    chances = left_out_chances(plan.rules, shares)
+    with np.errstate(divide="ignore", under="ignore"):
+        ever = -np.expm1(n_trees * np.log1p(-chances))
+    if chances.max() < RARELY and ever.mean() * n_rows < 1:
+        raise NeverOutOfBagError(
+            f"With {held_out.sampler.bag_weight:,} draws a tree from {n_rows:,} sample(s), no row "
+            "is ever out of bag. Use a smaller max_samples."
+        )
+    if weights is None or not classes:
+        return
+    rows_classes, labels = held_out.row_values.ravel(), [x for own in classes for x in own.tolist()]
+    weight, expected, likely = (
+        np.bincount(rows_classes, by_row.repeat(held_out.n_outputs), len(labels))
+        for by_row in (shares, ever, chances >= RARELY)
+    )
+    if (is_lost := (weight > 0) & (expected < 1) & (likely == 0)).any():
+        raise NeverOutOfBagError(
+            f"No row of class {labels[is_lost.argmax()]!r} is ever out of bag: the weights put "
+            "each in every tree's bag, so out-of-bag results would ignore the class. Use "
+            "class_weight='balanced_subsample', or a smaller max_samples."
+        )
+
+
+class OutOfBagScorer:
+    """Works on codes in this process. It stops no fit within its first `n_kept` trees."""
+
+    def __init__(self, recipe: Recipe, plan: Plan, codes: Codes, n_kept: int) -> None:
+        self._validation, self._codes, self._n_kept = recipe.validation, codes, n_kept
+        self._targets, self._classes = plan.targets.reshape(plan.n_rows, -1), plan.classes
+        self._held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+        check_reach(plan, self._held_out, recipe.n_trees)
+        self._tally = codes.tally(self._held_out, recipe.voting)
+        self._sums = np.zeros(self._held_out.n_terms, np.int64)
+        self._curve: list[float] = []
+
+    def add(self, part: Forest) -> bool:
+        while part.n_trees:
+            n_trees = self._trees_in_step(part)
+            self._add_step(part.trees(0, n_trees))
+            if len(self._curve) >= self._n_kept and self._validation.has_levelled(self._curve):
+                return True
+            part = part.trees(n_trees, part.n_trees)
+        return False
+
+    def scores(self) -> Scores:
+        return Scores(self._curve, self._tally.predictions())
+
+    def _trees_in_step(self, part: Forest) -> int:
+        """A step ends wherever growth may stop, since the tally can't take a tree back."""
+        if self._validation.metric:
+            return 1
+        most, window = self._codes.trees_at_once(part), self._validation.window
+        return min(most, window - len(self._curve) % window) if window else most
+
+    def _add_step(self, part: Forest) -> None:
+        sums = self._sums + np.cumsum(self._tally.add(part, len(self._curve)), axis=0)
+        self._sums = sums[-1]
+        if metric := self._validation.metric:
+            self._curve.append(self._measure(metric))
+        else:
+            self._curve += [self._default_score(terms) for terms in sums]
+
+    def _default_score(self, terms: NDArray[np.int64]) -> float:
+        n_rows = int(terms[0])
+        if not n_rows or self._held_out.n_classes:
+            return int(terms[1]) / n_rows if n_rows else np.nan
+        total, *halves = terms[1:].reshape(-1, 5).T
+        spreads = n_rows * join_limbs(*halves[:2]) - total.astype(object) ** 2
+        errors = n_rows * join_limbs(*halves[2:])
+        pairs = zip(errors, spreads, strict=True)
+        return float(np.mean([1 - e / spread if spread else e == 0 for e, spread in pairs]))
+
+    def _measure(self, metric: Metric) -> float:
+        found = self._held_out.scored(self._tally.predictions())
+        is_seen = ~np.isnan(found[:, 0])
+        if not is_seen.any():
+            return np.nan
+        true, found = self._held_out.scored(self._targets)[is_seen], found[is_seen]
+        if self._held_out.n_classes:
+            true, found = self._labels(true), self._labels(self._held_out.top_classes(found))
+        return float(metric(_squeezed(true), _squeezed(found)))
+
+    def _labels(self, indices: NDArray[Any]) -> NDArray[Any]:
+        return np.stack([own[at] for own, at in zip(self._classes, indices.T, strict=True)], axis=1)
+
+
+def _squeezed(by_output: NDArray[Any]) -> NDArray[Any]:
+    return by_output[:, 0] if by_output.shape[1] == 1 else by_output

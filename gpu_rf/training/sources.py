@@ -1,0 +1,69 @@
+"""Where a fit's trees come from. This process is one source, and gpu_rf.dask has another."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from gpu_rf.backends.interface import Codes, Grower
+from gpu_rf.core.sampler import bag_settings
+from gpu_rf.forest import Forest
+from gpu_rf.training.growth import grow_batches
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.scoring import OutOfBagScorer, Scorer
+
+
+class TreeSource(Protocol):
+    """Holds a fit's codes and targets, and so can grow any of its trees and score them."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def device(self) -> str:
+        """Where the trees grow, for `device_`."""
+
+    @property
+    def fingerprint(self) -> str:
+        """See `fingerprint_of`."""
+
+    def grow(self, trees: range) -> Iterator[Forest]:
+        """The trees with these numbers, in order, some at a time."""
+
+    def scorer(self, n_kept: int) -> Scorer:
+        """It stops no fit within its first `n_kept` trees. It may refuse the bags at once."""
+
+
+@dataclass(frozen=True)
+class LocalSource:
+    """The CPU, a GPU or several GPUs of this process. Use it with its backend active."""
+
+    recipe: Recipe
+    plan: Plan
+    codes: Codes
+    device: str
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.plan, self.codes)
+
+    def grow(self, trees: range) -> Iterator[Forest]:
+        return grow_batches(self._grower, trees)
+
+    def scorer(self, n_kept: int) -> Scorer:
+        return OutOfBagScorer(self.recipe, self.plan, self.codes, n_kept)
+
+    @cached_property
+    def _grower(self) -> Grower:
+        return self.codes.grower(self.plan.targets, self.plan.rules, self.plan.weights)
+
+
+def fingerprint_of(plan: Plan, codes: Codes) -> str:
+    """A hash that is the same, on any backend, for the same training data and the same bags."""
+    of_rows = zlib.crc32(bag_settings(plan.rules).encode())
+    for by_row in (plan.targets,) if plan.weights is None else (plan.targets, plan.weights):
+        of_rows = zlib.crc32(np.ascontiguousarray(by_row).data, of_rows)
+    return f"{codes.fingerprint():016x}{of_rows:08x}"

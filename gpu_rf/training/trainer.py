@@ -1,0 +1,100 @@
+"""The one loop that runs a fit, for the estimators, the selector, Dask and the command line."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpu_rf.forest import Forest
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.scoring import Scorer, Scores
+from gpu_rf.training.sources import TreeSource
+
+# Called with the number of each further part's trees.
+Progress = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that a fit has learned."""
+
+    plan: Plan
+    forest: Forest
+    device: str
+    # None without bootstrap, or if a warm start has mixed trees of different data or bags.
+    fingerprint: str | None
+    scores: Scores | None = None
+
+
+class TreeStore(Protocol):
+    """Keeps finished trees, so that a fit that was stopped need not grow them again."""
+
+    def read(self, trees: range) -> Forest | None:
+        """Some of these trees, from the first on, or None if the first is not kept."""
+
+    def write(self, first_tree: int, part: Forest) -> None: ...
+
+
+def train(
+    recipe: Recipe,
+    source: TreeSource,
+    earlier: Fit | None = None,
+    checkpoint: TreeStore | None = None,
+    progress: Progress | None = None,
+) -> Fit:
+    """Grow the recipe's trees, after the `earlier` ones of a warm start, up to any early stop."""
+    scorer = _start_scoring(source, earlier) if recipe.validation.scores else None
+    kept: deque[Forest] = deque()
+    with closing(_parts(recipe, source, earlier, checkpoint)) as parts:
+        for part in parts:
+            kept.append(part)
+            if progress:
+                progress(part.n_trees)
+            if scorer and scorer.add(part):
+                break
+    del part  # So that joining can free it.
+    scores = scorer.scores() if scorer else None
+    forest = Forest.join(_take_trees(kept, len(scores.curve) if scores else recipe.n_trees))
+    return Fit(source.plan, forest, source.device, _fingerprint(source, earlier), scores)
+
+
+def _parts(
+    recipe: Recipe, source: TreeSource, earlier: Fit | None, checkpoint: TreeStore | None
+) -> Generator[Forest]:
+    """The trees in order: a warm start's, and then each from the checkpoint or else the source."""
+    if earlier:
+        yield earlier.forest
+    n_earlier = earlier.forest.n_trees if earlier else 0
+    for trees in recipe.validation.windows(range(n_earlier, recipe.n_trees)):
+        while trees and checkpoint and (part := checkpoint.read(trees)):
+            trees = trees[part.n_trees :]
+            yield part
+        for part in source.grow(trees) if trees else ():
+            if checkpoint:
+                checkpoint.write(trees.start, part)
+            trees = trees[part.n_trees :]
+            yield part
+
+
+def _start_scoring(source: TreeSource, earlier: Fit | None) -> Scorer:
+    if earlier and _fingerprint(source, earlier) is None:
+        raise ValueError(
+            "Out-of-bag scores need every tree to come from the same data, weights, max_samples "
+            "and seed, and this warm start has changed one of them."
+        )
+    return source.scorer(n_kept=earlier.forest.n_trees if earlier else 0)
+
+
+def _fingerprint(source: TreeSource, earlier: Fit | None) -> str | None:
+    if not source.plan.rules.bootstrap or (earlier and earlier.fingerprint != source.fingerprint):
+        return None
+    return source.fingerprint
+
+
+def _take_trees(parts: deque[Forest], n_trees: int) -> Iterator[Forest]:
+    """The first `n_trees`. Each part leaves `parts`, so that the forest is never held twice."""
+    while n_trees > 0:
+        part = parts.popleft()
+        yield part if part.n_trees <= n_trees else part.trees(0, n_trees)
+        n_trees -= part.n_trees
