@@ -15,7 +15,10 @@ from gpu_rf.data.parquet import ParquetTable
 from gpu_rf.estimators.classifier import ExtraTreesClassifier, RandomForestClassifier
 from gpu_rf.estimators.quantile import QuantileForestRegressor
 from gpu_rf.estimators.regressor import ExtraTreesRegressor, RandomForestRegressor
+from gpu_rf.io import migrations as _migrations
+from gpu_rf.io import pickles as _pickles
 from gpu_rf.io.models import load
+from gpu_rf.io.pickles import _blank_instance  # noqa: F401
 
 __all__ = [
     "ExtraTreesClassifier",
@@ -36,3 +39,6 @@ __all__ = [
     "proximities",
     "shap_values",
 ]
+
+_pickles.pickle_under(__name__, *(globals()[name] for name in __all__ if name[0].isupper()))
+_migrations.offer_moved_classes()

@@ -1,15 +1,13 @@
 """The fitted forest: flat host arrays, the same whichever backend grew them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpu_rf.file_errors import FORMAT_VERSION, check_version, reading
-from gpu_rf.forest_checks import check_forest
 from gpu_rf.kernels import constant
 
 NO_RANK = constant("predicting/level_ranks.cuh", "NO_RANK")
@@ -209,12 +207,3 @@ class Forest:
         gaining = tree_gain > 0
         shares = self.gain / np.where(gaining, tree_gain, 1)[tree]
         return np.bincount(self.feature, shares, self.n_features) / max(int(gaining.sum()), 1)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **vars(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        with reading("This forest"):
-            check_version(state["format_version"])
-            vars(self).update((stored.name, state[stored.name]) for stored in fields(self))
-            check_forest(self)

@@ -3,8 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
-import gpu_rf.forest
-from gpu_rf.forest import FORMAT_VERSION, Forest
+from gpu_rf.forest import Forest
+from gpu_rf.io import file_schema
 
 
 def chain(features, gains):
@@ -55,7 +55,7 @@ def test_pickling_keeps_every_array_and_dtype():
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as later_release:
-        later_release.setattr(gpu_rf.forest, "FORMAT_VERSION", FORMAT_VERSION + 1)
+        later_release.setattr(file_schema, "FORMAT_VERSION", file_schema.FORMAT_VERSION + 1)
         stored = pickle.dumps(chain([0], [1]))
     with pytest.raises(ValueError, match="Upgrade gpu-rf"):
         pickle.loads(stored)

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
 from importlib.metadata import version
@@ -18,10 +19,13 @@ from gpu_rf.cli.console import as_json, log, progress
 from gpu_rf.cli.jobs import Job, fresh_seed, job_options, read_job
 from gpu_rf.cli.models import save
 from gpu_rf.cli.summary import describe, show
+from gpu_rf.cli.tables.dialect import Dialect
+from gpu_rf.cli.tables.examples import Roles
 from gpu_rf.cli.tables.files import check_apart, data_files
 from gpu_rf.estimators.fitting import fit_estimator
 from gpu_rf.io.atomic import atomic_write
 from gpu_rf.io.checkpoints import Checkpoint
+from gpu_rf.io.models import parameter_defaults
 from gpu_rf.training.parameters import tree_count
 from gpu_rf.training.scoring import NeverOutOfBagError
 
@@ -86,7 +90,7 @@ def _fit(job: Job, folder: Path | None, inputs: list[Path]) -> int:
         forest.oob_score = forest.bootstrap
     seed, checkpoint = fresh_seed(forest), None
     if folder:
-        checkpoint = Checkpoint(folder, _identity(job, inputs), seed)
+        checkpoint = Checkpoint(folder, _identity(job, inputs), _defaults(forest), seed)
         seed = checkpoint.seed
     forest.random_state = seed
 
@@ -110,15 +114,18 @@ def _identity(job: Job, inputs: list[Path]) -> dict[str, Any]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
         digest.update(repr([folder for folder in path.parent.parts if "=" in folder]).encode())
-    parameters = job.estimator.get_params()
-    return {
-        "version": version("gpu-rf"),
-        "data": digest.hexdigest(),
-        "estimator": type(job.estimator).__name__,
-        **asdict(job.examples.roles),
-        **asdict(job.dialect),
-        **{name: repr(parameters[name]) for name in parameters if name not in options.PLACEMENT},
-    }
+    settings = _settings(job.examples.roles, job.dialect, job.estimator.get_params())
+    return {"data": digest.hexdigest(), "estimator": type(job.estimator).__name__, **settings}
+
+
+def _defaults(forest: Any) -> dict[str, Any]:
+    return _settings(Roles(), Dialect(), parameter_defaults(type(forest)))
+
+
+def _settings(roles: Roles, dialect: Dialect, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """By the name of the option or parameter. `repr` tells 1 from 1.0."""
+    texts = {name: repr(parameters[name]) for name in parameters if name not in options.PLACEMENT}
+    return asdict(roles) | asdict(dialect) | texts
 
 
 def _machine_facts(device: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from gpu_rf.dask.estimators import (
     RandomForestRegressor,
     from_local,
 )
+from gpu_rf.io import pickles as _pickles
 
 __all__ = [
     "ExtraTreesClassifier",
@@ -22,3 +23,5 @@ __all__ = [
     "from_local",
     "local_cluster",
 ]
+
+_pickles.pickle_under(__name__, *(globals()[name] for name in __all__ if name[0].isupper()))

@@ -21,6 +21,7 @@ from gpu_rf.dask.source import ClusterSource
 from gpu_rf.data.inputs import matching_table
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.estimators.prediction import FittedForest, PredictorCache, Walk
+from gpu_rf.io.pickles import reduced
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.sources import TreeSource
 
@@ -43,8 +44,7 @@ class OnCluster(BaseForest):
         return super().decision_path(on_host(X).compute() if is_lazy(X) else X)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        kind = self._local if self.__sklearn_is_fitted__() else type(self)
-        return object.__new__, (kind,), self.__getstate__()
+        return reduced(self, self._local if self.__sklearn_is_fitted__() else type(self))
 
     def __copy__(self) -> Any:
         return _recast(self, type(self))

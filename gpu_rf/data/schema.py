@@ -8,7 +8,7 @@
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
 from numbers import Integral
@@ -116,10 +116,6 @@ class Schema:
         return self._takes_numbers and all(
             levels == tuple(range(len(levels))) for levels in self.levels.values()
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the look-up tables."""
-        return {stored.name: getattr(self, stored.name) for stored in fields(self)}
 
     @cached_property
     def _takes_numbers(self) -> bool:

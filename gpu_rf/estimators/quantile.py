@@ -13,6 +13,7 @@ from gpu_rf.core.leaf_index import LeafRows, slackened
 from gpu_rf.core.sampler import Sampler, integer_weights
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.estimators.regressor import RandomForestRegressor
+from gpu_rf.estimators.stored import check_quantile_rows
 from gpu_rf.training.plan import Plan
 
 # An index is built when it is first needed, and lives as long as the predictor beside it.
@@ -73,6 +74,10 @@ class QuantileForestRegressor(RandomForestRegressor):
     def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:
         super()._finish_fit(plan, matrix)
         self.leaves_, self.targets_ = FittedForest.of(self).leaves(matrix), plan.targets
+
+    def _restore(self) -> None:
+        super()._restore()
+        check_quantile_rows(self)
 
     def _index(self, backend: Backend, predictor: Predictor) -> LeafIndex:
         if (index := _indexes.get(predictor)) is None:

@@ -1,36 +1,29 @@
-"""What a model file or a pickle holds of an estimator, and the checks on loading one."""
+"""The checks that a loaded estimator's attributes agree with its trees."""
 
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.leaf_index import leaf_dtype
-from gpu_rf.core.rules import GrowthRules
-from gpu_rf.data.schema import Schema
 from gpu_rf.estimators.prediction import PredictorCache
-from gpu_rf.file_errors import require
-from gpu_rf.forest import Forest
-from gpu_rf.forest_checks import DTYPES, is_count
+from gpu_rf.io.errors import require
+from gpu_rf.io.forest_checks import DTYPES, is_count
 from gpu_rf.io.models import Storable
 from gpu_rf.limits import MAX_DRAWS, MAX_ROWS
 
 
 class StoredForest(Storable):
-    _records: ClassVar = (Forest, GrowthRules, Criterion, Schema)
     _transient: ClassVar = ("_predictors",)
     device: Any
 
     def _restore(self) -> None:
-        if hasattr(self, "forest_"):
-            check_fitted(self)
-            if hasattr(self, "oob_quantiles"):
-                _check_quantile_rows(self)
-            self._predictors = PredictorCache(stored_device=self.device)
+        check_fitted(self)
+        self._predictors = PredictorCache(stored_device=self.device)
 
 
-def _check_quantile_rows(estimator: Any) -> None:
+def check_quantile_rows(estimator: Any) -> None:
+    """That a quantile forest's training rows fit its trees."""
     forest, n_rows = estimator.forest_, estimator.n_rows_
     leaves, targets = vars(estimator).get("leaves_"), vars(estimator).get("targets_")
     require(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import getitem
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpu_rf.forest import Forest
 from gpu_rf.inspection.model import Model
 from gpu_rf.inspection.text import tree_text
 from gpu_rf.io.export.sklearn_format import sklearn_tree, to_sklearn
+from gpu_rf.io.migrations import viewed_estimator
 
 
 class TreeViews(Sequence["TreeView"]):
@@ -38,6 +40,12 @@ class TreeViews(Sequence["TreeView"]):
     def __repr__(self) -> str:
         return f"<{len(self):,} trees of a {type(self._estimator).__name__}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._estimator, "estimators_")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._estimator = viewed_estimator(state)
+
     def _view(self, tree: Forest) -> "TreeView":
         view = ClassifierView() if tree.n_classes else RegressorView()
         view._attach(self._estimator._with_forest(tree))
@@ -61,10 +69,11 @@ class TreeView:
         "monotonic_cst",
     )
 
-    def _attach(self, alone: Any) -> None:
-        """`alone` is an estimator with only this tree, for the view to keep and change."""
-        self._model, self._alone = Model.of(alone), alone
-        self.forest_ = tree = alone.forest_
+    def _attach(self, estimator: Any) -> None:
+        """`estimator` has only this tree. A copy of it predicts, with the labels' places."""
+        self._estimator, self._model = estimator, Model.of(estimator)
+        self.forest_ = tree = estimator.forest_
+        self._alone = alone = estimator._with_forest(tree)
         self.n_features_in_, self.n_outputs_ = tree.n_features, tree.n_outputs
         vars(self).update({k: v for k, v in vars(alone).items() if k in self._SHARED_PARAMETERS})
         if tree.n_classes:
@@ -123,6 +132,13 @@ class TreeView:
 
     def __repr__(self) -> str:
         return f"<tree of depth {self.get_depth():,} with {self.get_n_leaves():,} leaves>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds an estimator of this one tree, and asks it for the view again."""
+        return getitem, (self._estimator.estimators_, 0)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._attach(viewed_estimator(state))
 
     def __sklearn_clone__(self) -> Any:
         return self._plain(**{name: getattr(self, name) for name in self._SHARED_PARAMETERS})

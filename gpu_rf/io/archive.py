@@ -10,8 +10,8 @@ from typing import IO, Any
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from gpu_rf.file_errors import require
 from gpu_rf.io.atomic import atomic_write
+from gpu_rf.io.errors import require
 
 DOCUMENT = "model.json"
 # A file may unpack to this much, and this many times its own size besides.

@@ -8,22 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.file_errors import FORMAT_VERSION, check_version, reading, require
-from gpu_rf.io.archive import Arrays, read_archive, write_archive
-from gpu_rf.io.codec import Decoder, Encoder
+from gpu_rf.io import migrations
+from gpu_rf.io.archive import read_archive, write_archive
+from gpu_rf.io.codec import encode
+from gpu_rf.io.errors import reading, require, require_known
+from gpu_rf.io.file_schema import FITTED, FORMAT_VERSION
 
 # The estimators that a file may name.
 _ESTIMATORS: dict[str, type["Storable"]] = {}
 
 
 class Storable:
-    """Gives an estimator `save` and pickling.
+    """Gives an estimator `save` and pickling. file_schema.py lists the fitted attributes."""
 
-    A file holds the parameters and every attribute whose name ends in an underscore. Their values
-    are plain data: numbers, text, arrays, containers of those, and the types in `_records`.
-    """
-
-    _records: ClassVar[tuple[type, ...]] = ()
     # Attributes that `_restore` makes again.
     _transient: ClassVar[tuple[str, ...]] = ()
 
@@ -37,17 +34,23 @@ class Storable:
         save_model(self, path, notes={})
 
     def _restore(self) -> None:
-        """Check that loaded attributes agree with one another, and make the transient ones."""
+        """Check that loaded fitted attributes agree, and make the transient ones."""
 
     def __getstate__(self) -> dict[str, Any]:
-        encoder = Encoder(self._records, for_pickle=True)
-        kept = {name: value for name, value in vars(self).items() if name not in self._transient}
-        return _state(self, kept, encoder) | {"arrays": encoder.arrays}
+        fitted = FITTED.write(self) if hasattr(self, "forest_") else {}
+        names = parameter_defaults(type(self))
+        others = {*names, *self._transient, *(FITTED.fields[key].attribute for key in fitted)}
+        return {
+            "format_version": FORMAT_VERSION,
+            "estimator": type(self).__name__,
+            "parameters": {name: vars(self)[name] for name in names if name in vars(self)},
+            "fitted": fitted,
+            "extra": {name: value for name, value in vars(self).items() if name not in others},
+        }
 
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         with reading("This pickle"):
-            check_version(state.get("format_version"))
-            _fill(self, state, Decoder(self._records, state["arrays"], for_pickle=True))
+            _fill(self, migrations.pickled_state(state))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -59,29 +62,36 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def save_model(estimator: Any, path: str | os.PathLike[str], notes: Mapping[str, Any]) -> None:
-    """`notes` are JSON values that the file keeps beside the estimator."""
+    """`notes` are plain values that the file keeps beside the estimator."""
     kind = type(estimator)
     if _ESTIMATORS.get(kind.__name__) is not kind:
         raise TypeError(
             f"A model file holds no code, so it can't hold the subclass {kind.__name__}. Pickle it."
         )
     check_is_fitted(estimator)
-    names = parameter_defaults(kind)
-    kept = {k: v for k, v in vars(estimator).items() if k in names or k.endswith("_")}
-    if isinstance(kept["random_state"], np.random.RandomState):
-        kept["random_state"] = estimator.seed_
-    if callable(kept["oob_score"]):
-        kept["oob_score"] = True
-    encoder = Encoder(kind._records)
-    write_archive(path, _state(estimator, kept, encoder) | {"notes": notes}, encoder.arrays)
+    state = estimator.__getstate__()
+    state["extra"] = {name: value for name, value in state["extra"].items() if name.endswith("_")}
+    if isinstance(estimator.random_state, np.random.RandomState):
+        state["parameters"]["random_state"] = estimator.seed_
+    if callable(estimator.oob_score):
+        state["parameters"]["oob_score"] = True
+    arrays: dict[str, Any] = {}
+    write_archive(path, encode(state | {"notes": notes}, arrays), arrays)
 
 
 def load_model(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     """The estimator and the notes."""
     with open(path, "rb") as file, reading(os.fspath(path)):
-        state, arrays = read_archive(file)
-        check_version(state.get("format_version"))
-        return _estimator(state, arrays), dict(state["notes"])
+        state = migrations.file_state(*read_archive(file))
+        name = state["estimator"]
+        require(name in _ESTIMATORS, f"this gpu-rf has no {name}. Upgrade gpu-rf")
+        kind = _ESTIMATORS[name]
+        unknown = state["parameters"].keys() - parameter_defaults(kind).keys()
+        unknown |= {key for key in state["extra"] if not key.endswith("_") or hasattr(kind, key)}
+        require_known(unknown, name)
+        require(state["fitted"], "it is damaged: it has no fitted model")
+        _fill(estimator := kind.__new__(kind), state)
+        return estimator, dict(state["notes"])
 
 
 def parameter_defaults(kind: type) -> Mapping[str, Any]:
@@ -89,32 +99,10 @@ def parameter_defaults(kind: type) -> Mapping[str, Any]:
     return {p.name: p.default for p in declared if p.default is not p.empty}
 
 
-def _state(estimator: Storable, values: Mapping[str, Any], encoder: Encoder) -> dict[str, Any]:
-    names = parameter_defaults(type(estimator))
-    return {
-        "format_version": FORMAT_VERSION,
-        "estimator": type(estimator).__name__,
-        "parameters": encoder.fields({k: v for k, v in values.items() if k in names}),
-        "attributes": encoder.fields({k: v for k, v in values.items() if k not in names}),
-    }
-
-
-def _estimator(state: Mapping[str, Any], arrays: Arrays) -> Storable:
-    require("estimator" in state, "it holds no estimator, and may be part of a checkpoint")
-    name = state["estimator"]
-    require(name in _ESTIMATORS, f"this gpu-rf has no {name}. Upgrade gpu-rf")
-    kind = _ESTIMATORS[name]
-    unknown = sorted(state["parameters"].keys() - parameter_defaults(kind).keys())
-    unknown += [key for key in state["attributes"] if not key.endswith("_") or hasattr(kind, key)]
-    require(not unknown, f"this gpu-rf's {name} has no {', '.join(unknown)}. Upgrade gpu-rf")
-    estimator = kind.__new__(kind)
-    _fill(estimator, state, Decoder(kind._records, arrays))
-    check_is_fitted(estimator)
-    return estimator
-
-
-def _fill(estimator: Storable, state: Mapping[str, Any], decoder: Decoder) -> None:
+def _fill(estimator: Storable, state: Mapping[str, Any]) -> None:
     # A parameter that is newer than the state takes its default.
-    vars(estimator).update(parameter_defaults(type(estimator)))
-    vars(estimator).update(decoder.fields(state["parameters"] | state["attributes"]))
-    estimator._restore()
+    vars(estimator).update(parameter_defaults(type(estimator)), **state["parameters"])
+    vars(estimator).update(state["extra"])
+    if state["fitted"]:
+        vars(estimator).update(FITTED.read(state["fitted"]))
+        estimator._restore()

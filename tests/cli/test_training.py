@@ -8,6 +8,8 @@ import gpu_rf
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.cli.jobs import ESTIMATORS
+from gpu_rf.cli.training import train
+from gpu_rf.io.archive import read_archive, write_archive
 from gpu_rf.training import growth
 from tests.cli.support import assert_same_model, changed, write
 from tests.conftest import HAS_GPU
@@ -206,6 +208,38 @@ class TestCheckpoint:
         cli.train(f"{self.JOB} --max-depth 0", code=2)
         cli.train(self.JOB)
         assert json.loads(Path("report.json").read_text())["resumed_trees"] == 0
+
+    def edit_documents(self, edit):
+        """Change job.json and each part, as another release would have written them."""
+        edit(identity := json.loads(Path("saved/job.json").read_text()))
+        write(json.dumps(identity), "saved/job.json")
+        for path in Path("saved").glob("*.npz"):
+            with path.open("rb") as file:
+                document, arrays = read_archive(file)
+            edit(document)
+            write_archive(path, document, arrays)
+
+    @pytest.mark.parametrize(("key", "line"), [("tol", "--tol 1"), ("missing", "--missing 3")])
+    def test_an_option_newer_than_the_job_differs_only_when_set(self, cli, key, line):
+        cli.train(self.JOB)
+        self.edit_documents(lambda document: document["job"].pop(key))
+        assert "resumed trees     9" in cli.train(self.JOB).out
+        assert f"differs in: {key}." in cli.train(f"{self.JOB} {line}", code=2).err
+
+    def test_a_part_in_a_later_format_is_not_overwritten(self, cli):
+        cli.train(self.JOB)
+        job = Path("saved/job.json").read_text()
+        self.edit_documents(lambda document: document.update(format_version=99))
+        assert "job.json can't be loaded" in cli.train(self.JOB, code=2).err
+        write(job, "saved/job.json")
+        assert "Upgrade gpu-rf" in cli.train(self.JOB, code=2).err
+
+    def test_a_job_is_stored_by_public_names(self, cli):
+        cli.train(self.JOB)
+        keys = json.loads(Path("saved/job.json").read_text())["job"].keys()
+        options = {name[2:].replace("-", "_") for option in train.params for name in option.opts}
+        public = options | gpu_rf.RandomForestClassifier().get_params().keys()
+        assert keys - public == {"data", "estimator"}
 
     def test_another_job_is_refused(self, cli, shop):
         cli.train(self.JOB)

@@ -9,9 +9,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from gpu_rf.file_errors import ModelFileError
 from gpu_rf.io import archive
 from gpu_rf.io.atomic import atomic_write
+from gpu_rf.io.errors import ModelFileError
 
 
 def zipped(content, method=zipfile.ZIP_DEFLATED):

@@ -16,8 +16,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 import gpu_rf
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
-from gpu_rf.file_errors import ModelFileError
 from gpu_rf.io.archive import read_archive, write_archive
+from gpu_rf.io.errors import ModelFileError
 from tests.storage.version_1.write import FOLDER, results, table
 
 X, ROWS = table(), np.arange(24)
@@ -134,7 +134,7 @@ def test_a_loaded_model_grows_on_as_the_original_would(path):
 
 def test_only_a_pickle_holds_a_users_own_types(path):
     labelled = fitted(y=np.array(list(Colour), object)[ROWS % 2])
-    with pytest.raises(TypeError, match=r"classes_.*Colour"):
+    with pytest.raises(TypeError, match=r"fitted\.classes.*Colour"):
         labelled.save(path)
     assert pickle.loads(pickle.dumps(labelled)).classes_[0] is Colour.RED
 
@@ -148,6 +148,13 @@ def test_only_a_pickle_holds_a_users_own_types(path):
     assert not list(path.parent.iterdir())
 
 
+def test_a_file_keeps_a_users_own_fitted_attributes(path):
+    model = fitted()
+    model.source_, model.remark = {"rows": (1, 2)}, "not fitted"
+    loaded = reloaded(model, path)
+    assert (loaded.source_, hasattr(loaded, "remark")) == (model.source_, False)
+
+
 def test_a_cluster_estimator_does_not_take_the_place_of_its_namesake(path):
     pytest.importorskip("distributed")
     assert pytest.importorskip("gpu_rf.dask").RandomForestClassifier is not RandomForestClassifier
@@ -159,7 +166,7 @@ def test_numpy_opens_a_file_without_pickle(path):
     model.save(path)
     with np.load(path, allow_pickle=False) as file:
         assert json.loads(file["model.json"])["estimator"] == "RandomForestClassifier"
-        np.testing.assert_array_equal(file["forest_.threshold"], model.forest_.threshold)
+        np.testing.assert_array_equal(file["fitted.forest.threshold"], model.forest_.threshold)
 
 
 def test_no_truncation_or_changed_byte_goes_unnoticed(path):
@@ -182,37 +189,55 @@ def test_no_truncation_or_changed_byte_goes_unnoticed(path):
     assert n_refused > 100
 
 
-def record(state, name):
-    return state["attributes"][name]["record"][1]
-
-
 EDITS = {
-    "Upgrade gpu-rf": lambda state, arrays: state.update(format_version=2),
+    "format 99.*Upgrade gpu-rf": lambda state, arrays: state.update(format_version=99),
     "no format version": lambda state, arrays: state.pop("format_version"),
+    "part of a checkpoint": lambda state, arrays: state.pop("estimator"),
     "has no Pipeline": lambda state, arrays: state.update(estimator="Pipeline"),
-    "has no predict": lambda state, arrays: state["attributes"].update(predict=1),
-    "has no __dict__": lambda state, arrays: state["attributes"].update(__dict__=1),
+    "has no predict": lambda state, arrays: state["extra"].update(predict=1),
+    "has no __dict__": lambda state, arrays: state["extra"].update(__dict__=1),
     "has no colour": lambda state, arrays: state["parameters"].update(colour=1),
+    "forest has no age. Upgrade": lambda state, arrays: state["fitted"]["forest"].update(age=1),
+    "no criterion 'mae'": lambda state, arrays: state["fitted"]["rules"].update(criterion="mae"),
+    "unknown type 'record'": lambda state, _: state["extra"].update(a_={"$record": ["Path", {}]}),
+    "unknown type 'object'": lambda state, arrays: state["extra"].update(a_={"$object": 1}),
+    "feature is out of range": lambda state, arrays: arrays["fitted.forest.feature"].fill(3),
+    "labels don't match": lambda state, arrays: arrays.update({"fitted.classes": np.arange(2)}),
+    "columns don't match": lambda state, arrays: state["fitted"]["columns"].update(n_features=2),
+    "settings don't match": lambda state, arrays: state["fitted"]["rules"].update(n_classes=9),
+    "bags can't be drawn": lambda state, arrays: state["fitted"].update(n_rows=0),
+    "damaged: its fitted model has no forest": lambda state, arrays: state["fitted"].pop("forest"),
+    "damaged: it has no fitted model": lambda state, arrays: state["fitted"].clear(),
+}
+FORMAT_1_EDITS = {
+    "has no predict": lambda state, arrays: state["attributes"].update(predict=1),
     "unknown type 'Path'": lambda state, _: state["attributes"].update(a_={"record": ["Path", {}]}),
     "unknown type 'object'": lambda state, arrays: state["attributes"].update(a_={"object": 1}),
     "feature is out of range": lambda state, arrays: arrays["forest_.feature"].fill(3),
-    "labels don't match": lambda state, arrays: arrays.update(classes_=np.arange(2)),
-    "columns don't match": lambda state, arrays: record(state, "schema_").update(n_features=2),
-    "settings don't match": lambda state, arrays: record(state, "rules_").update(n_classes=9),
-    "bags can't be drawn": lambda state, arrays: state["attributes"].update(n_rows_=0),
+    "leaves don't match": lambda state, arrays: arrays["leaves_"].fill(255),
+    "targets don't match": lambda state, arrays: arrays["targets_"].fill(np.nan),
     "damaged": lambda state, arrays: state["attributes"].pop("forest_"),
 }
+
+
+def assert_refused(source, edit, fault, path):
+    with source.open("rb") as file:
+        state, arrays = read_archive(file)
+    edit(state, arrays)
+    write_archive(path, state, arrays)
+    with pytest.raises(ModelFileError, match=f"model.npz can't be loaded: .*{fault}"):
+        gpu_rf.load(path)
 
 
 @pytest.mark.parametrize("fault", EDITS)
 def test_a_well_formed_file_with_bad_content_is_refused(fault, path):
     fitted().save(path)
-    with path.open("rb") as file:
-        state, arrays = read_archive(file)
-    EDITS[fault](state, arrays)
-    write_archive(path, state, arrays)
-    with pytest.raises(ModelFileError, match=f"model.npz can't be loaded: .*{fault}"):
-        gpu_rf.load(path)
+    assert_refused(path, EDITS[fault], fault, path)
+
+
+@pytest.mark.parametrize("fault", FORMAT_1_EDITS)
+def test_a_file_of_format_1_passes_the_same_checks(fault, path):
+    assert_refused(FOLDER / "quantiles.npz", FORMAT_1_EDITS[fault], fault, path)
 
 
 def test_unpickling_validates_too():

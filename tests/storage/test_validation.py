@@ -7,8 +7,8 @@ import pytest
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.numpy.backend import NumpyBackend
-from gpu_rf.file_errors import ModelFileError
-from gpu_rf.forest_checks import DTYPES, check_forest
+from gpu_rf.io.errors import ModelFileError
+from gpu_rf.io.forest_checks import DTYPES, check_forest
 from tests.reference.random_forests import forest_of, random_forest
 
 RNG = np.random.default_rng(0)

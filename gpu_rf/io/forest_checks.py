@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.file_errors import require
+from gpu_rf.forest import Forest
+from gpu_rf.io.errors import require
 from gpu_rf.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
 
 DTYPES = {
@@ -24,7 +25,7 @@ DTYPES = {
 }
 
 
-def check_forest(forest: Any) -> None:
+def check_forest(forest: Forest) -> None:
     """Raises `ModelFileError`. Each step may rely on those before it."""
     _check_counts(forest)
     _check_dtypes(forest)
@@ -35,7 +36,7 @@ def check_forest(forest: Any) -> None:
         _check_leaf_classes(forest)
 
 
-def _check_counts(forest: Any) -> None:
+def _check_counts(forest: Forest) -> None:
     require(is_count(forest.n_features, 1, MAX_FEATURES), "n_features is out of range")
     require(is_count(forest.n_classes, 0, MAX_CLASSES), "n_classes is out of range")
     require(is_count(forest.n_outputs, 1, 2**31 - 1), "n_outputs is out of range")
@@ -56,7 +57,7 @@ def _check_counts(forest: Any) -> None:
         previous = feature
 
 
-def _check_dtypes(forest: Any) -> None:
+def _check_dtypes(forest: Forest) -> None:
     for name, dtypes in DTYPES.items():
         array = getattr(forest, name)
         require(
@@ -67,7 +68,7 @@ def _check_dtypes(forest: Any) -> None:
             require(_lies_within(array.view(np.uint8), 0, 1), f"{name} is not all 0 and 1")
 
 
-def _check_trees(forest: Any) -> None:
+def _check_trees(forest: Forest) -> None:
     sizes, n_nodes = forest.tree_size, forest.n_nodes
     require(
         len(sizes) and _lies_within(sizes, 1, n_nodes) and sum(sizes.tolist()) == n_nodes,
@@ -80,7 +81,7 @@ def _check_trees(forest: Any) -> None:
     require((nodes < forest.left_children()).all(), "a split comes after its children")
 
 
-def _check_lengths(forest: Any) -> None:
+def _check_lengths(forest: Forest) -> None:
     n_splits = (forest.n_nodes - forest.n_trees) // 2
     n_leaves = forest.n_nodes - n_splits
     n_entries = int(forest.leaf_n_classes.sum(dtype=np.int64))
@@ -97,7 +98,7 @@ def _check_lengths(forest: Any) -> None:
         require(found == length, f"{name} has {found:,} items instead of {length:,}")
 
 
-def _check_values(forest: Any) -> None:
+def _check_values(forest: Forest) -> None:
     require(_lies_within(forest.feature, 0, forest.n_features - 1), "a feature is out of range")
     require(not np.isnan(forest.threshold).any(), "a threshold is NaN")
     require(forest.weight.all(), "a node has no weight")
@@ -105,7 +106,7 @@ def _check_values(forest: Any) -> None:
     require(np.isfinite(forest.leaf_mean).all(), "a leaf's mean is not finite")
 
 
-def _check_leaf_classes(forest: Any) -> None:
+def _check_leaf_classes(forest: Forest) -> None:
     counts, classes, weights = forest.leaf_n_classes, forest.leaf_class, forest.leaf_class_weight
     require(counts.all(), "a leaf has no class")
     require(_lies_within(classes, 0, forest.n_classes - 1), "a leaf's class is out of range")

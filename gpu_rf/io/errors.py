@@ -1,9 +1,7 @@
 """The errors of reading what was stored."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-
-FORMAT_VERSION = 1
 
 
 class ModelFileError(ValueError):
@@ -19,13 +17,10 @@ def require(condition: object, fault: str) -> None:
         raise ModelFileError(fault)
 
 
-def check_version(version: object) -> None:
-    require(type(version) is int and version >= 1, "it has no format version")
-    if version not in range(FORMAT_VERSION + 1):
-        raise NewerFormatError(
-            f"it is stored in format {version}, and this gpu-rf reads formats up to "
-            f"{FORMAT_VERSION}. Upgrade gpu-rf"
-        )
+def require_known(unknown: Collection[str], owner: str) -> None:
+    """Refuse the names that a later release may have added."""
+    names = ", ".join(sorted(unknown))
+    require(not unknown, f"this gpu-rf's {owner} has no {names}. Upgrade gpu-rf")
 
 
 @contextmanager
