@@ -26,7 +26,7 @@ from gpu_rf.backends.selection import (
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.data.schema import Schema
 from gpu_rf.estimators.base import BaseForest
-from gpu_rf.estimators.fitting import adopt_fit, progress_bar, recipe_of
+from gpu_rf.estimators.fitting import adopt_fit, recipe_of
 from gpu_rf.row_sources import ArrayRows, RowSource
 from gpu_rf.training.parameters import is_integer, refuse
 from gpu_rf.training.plan import Plan
@@ -97,11 +97,9 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             while True:
                 model, schema = _forest_on(whole, plan, features)
                 recipe = recipe_of(model)
-                source = LocalSource(recipe, recipe.replan(plan, schema), codes, backend.name)
-                with progress_bar(recipe) as progress:
-                    fit = train(recipe, source, progress=progress)
-                held_out = HeldOut(codes, plan.targets, plan.weights, source.plan.rules)
-                del source  # Its grower holds a copy of the codes.
+                own_plan = recipe.replan(plan, schema)
+                fit = train(recipe, LocalSource(recipe, own_plan, codes, backend.name))
+                held_out = HeldOut(codes, plan.targets, plan.weights, fit.plan.rules)
                 subsets.append(features)
                 errors.append(_error(fit, held_out))
                 if errors[-1] <= min(errors):

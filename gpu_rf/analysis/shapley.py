@@ -11,6 +11,7 @@ from gpu_rf.backends.interface import Explainer, Matrix
 from gpu_rf.backends.selection import as_result, giving_back_memory, is_on_gpu
 from gpu_rf.core.host_memory import require_room
 from gpu_rf.core.shapley import ShapPlan
+from gpu_rf.core.votes import Voting
 from gpu_rf.data.parquet import ParquetTable
 from gpu_rf.data.tables import frame_table
 from gpu_rf.estimators.base import BaseForest
@@ -47,8 +48,9 @@ class ShapExplainer:
     def __init__(self, forest: BaseForest) -> None:
         if not isinstance(forest, BaseForest):
             raise TypeError(f"Expected a gpu-rf forest, not a {type(forest).__name__}.")
-        self._fitted, self._voting = FittedForest.of(forest), checked_voting(forest)
+        self._fitted = FittedForest.of(forest)
         self._trees = self._fitted.forest
+        self._voting: Voting = checked_voting(forest.voting) if self._trees.n_classes else "soft"
         self._n_columns = self._trees.n_classes or self._trees.n_outputs
         self._explainers: dict[str, Explainer] = {}
 

@@ -63,9 +63,7 @@ class OnCluster(BaseForest):
                 matrix = _LazyRows(X, client)
             else:
                 worker_fit, matrix = bin_here(client, recipe, X, y, sample_weight)
-            source = ClusterSource(client, recipe, worker_fit)
-            yield source, matrix
-            source.close()
+            yield ClusterSource(client, recipe, worker_fit), matrix
 
     def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:
         # `device` is the workers', and this process may have no GPU.

@@ -84,7 +84,7 @@ class ClusterSource:
         self._lead = self._lead if self._lead in workers else workers[0]
         return self._submit(self._lead, work, *arguments, priority=1)
 
-    def close(self) -> None:
+    def release(self) -> None:
         """Have the workers give back their GPUs' memory."""
         workers = self._copies.keys() & set(self._client.nthreads())
         wait([self._submit(worker, WorkerFit.unload) for worker in workers])

@@ -4,10 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from gpu_rf.backends.interface import Backend
 from gpu_rf.backends.selection import giving_back_memory
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.dask.allocator import reusing_memory
@@ -73,11 +75,15 @@ class WorkerFit:
             self._n_scored_parts += 1
         return self._scorer
 
+    @cached_property
+    def _backend(self) -> Backend:
+        """One for all tasks, since each backend has a memory budget of its own."""
+        return worker_backend(self.recipe.placement)
+
     @contextmanager
     def _working(self) -> Iterator[LocalSource]:
-        backend = worker_backend(self.recipe.placement)
-        with self._lock, reusing_memory(), backend.activate():
+        with self._lock, reusing_memory(), self._backend.activate():
             if self._source is None:
-                codes = backend.load(self.codes, self.plan.rules)
-                self._source = LocalSource(self.recipe, self.plan, codes, backend.name)
+                codes = self._backend.load(self.codes, self.plan.rules)
+                self._source = LocalSource(self.recipe, self.plan, codes, self._backend.name)
             yield self._source

@@ -29,6 +29,7 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
     All fitted state is plain data, except `_predictors`, which is made again when it is needed.
     """
 
+    _predicts_classes: ClassVar[bool] = False
     _random_thresholds: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

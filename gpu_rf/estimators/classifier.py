@@ -110,6 +110,8 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         Where the fit ran: "cpu" or "cuda:N".
     """
 
+    _predicts_classes: ClassVar = True
+
     def __init__(
         self,
         n_estimators: int = 100,
@@ -150,7 +152,7 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         # A walk may be sent to a cluster, so it holds no estimator.
-        voting, labels = checked_voting(self), self.classes_
+        voting, labels = checked_voting(self.voting), self.classes_
         labels = np.concatenate(labels) if self.n_outputs_ > 1 else labels
         return self._predict(
             X, lambda predictor, matrix: predictor.predict_class(matrix, voting, labels)
@@ -161,7 +163,7 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
 
         With several outputs, a list of these.
         """
-        voting = checked_voting(self)
+        voting = checked_voting(self.voting)
         return self._by_output(X, lambda predictor, matrix: predictor.predict_proba(matrix, voting))
 
     def predict_log_proba(self, X: Any) -> Any:

@@ -1,23 +1,21 @@
-"""Between an estimator's attributes and the trainer's records.
+"""Fit an estimator: its parameters become a recipe, and the trainer's result its attributes.
 
 parameters --recipe_of--> Recipe --train--> Fit --adopt_fit--> fitted attributes
                                             Fit <---fit_of---- fitted attributes
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
-from tqdm import tqdm
 
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import giving_back_memory
 from gpu_rf.caller import warn
 from gpu_rf.core.outputs import class_starts
+from gpu_rf.data.summary import declared_columns
 from gpu_rf.inspection.model import output_classes
 from gpu_rf.training.parameters import (
     checked_criterion,
@@ -33,6 +31,8 @@ from gpu_rf.training.scoring import Scores
 from gpu_rf.training.trainer import Fit, Progress, TreeStore, train
 from gpu_rf.training.validation import Validation
 
+SCORE_ATTRIBUTES = ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_")
+
 
 @giving_back_memory()
 def fit_estimator(
@@ -44,36 +44,37 @@ def fit_estimator(
     progress: Progress | None = None,
 ) -> None:
     """What an estimator's `fit` does. `progress` takes the place of its own bar."""
-    earlier = _earlier_fit(estimator)
+    is_fitted = hasattr(estimator, "forest_")
+    earlier = fit_of(estimator) if flag(vars(estimator), "warm_start") and is_fitted else None
     recipe = recipe_of(estimator, earlier)
-    if hasattr(estimator, "forest_"):
+    if earlier:
+        _check_warm_start(recipe, earlier)
+    if is_fitted:
         estimator._predictors.release()  # The fit may need their memory.
-    with (
-        estimator._open_source(recipe, X, y, sample_weight) as (source, matrix),
-        progress_bar(recipe) as bar,
-    ):
-        fit = train(recipe, source, earlier, checkpoint, progress or bar)
-        adopt_fit(estimator, fit, matrix)
+    with estimator._open_source(recipe, X, y, sample_weight) as (source, matrix):
+        adopt_fit(estimator, train(recipe, source, earlier, checkpoint, progress), matrix)
 
 
 def recipe_of(estimator: Any, earlier: Fit | None = None) -> Recipe:
     """Check the parameters that need no data. `earlier` is what a warm start keeps."""
-    parameters = estimator.get_params(deep=False)
-    random_state = estimator.random_state
-    seed = checked_seed(random_state)
-    shows_progress(estimator.verbose)
-    return Recipe(
+    # A subclass may fix some parameters, and leave them out of its signature.
+    plain = {k: v for k, v in vars(estimator).items() if "_" not in (k[0], k[-1])}
+    parameters = plain | estimator.get_params(deep=False)
+    recipe = Recipe(
         owner=type(estimator).__name__,
         parameters=parameters,
-        criterion=checked_criterion(estimator.criterion, is_classifier(estimator)),
+        criterion=checked_criterion(estimator.criterion, estimator._predicts_classes),
         random_thresholds=estimator._random_thresholds,
-        seed=earlier.plan.rules.seed if earlier and not is_integer(random_state) else seed,
         n_trees=tree_count(estimator.n_estimators),
+        verbose=shows_progress(estimator.verbose),
         validation=Validation.checked(parameters),
-        voting=checked_voting(estimator),
+        voting=checked_voting(estimator.voting) if estimator._predicts_classes else "soft",
         placement=estimator._placement(),
+        seed=checked_seed(estimator.random_state),
         earlier=earlier.plan if earlier else None,
     )
+    keeps_seed = earlier and not is_integer(estimator.random_state)
+    return replace(recipe, seed=estimator.seed_) if keeps_seed else recipe
 
 
 def fit_of(estimator: Any) -> Fit:
@@ -92,7 +93,12 @@ def fit_of(estimator: Any) -> Fit:
 def adopt_fit(estimator: Any, fit: Fit, matrix: Matrix) -> None:
     """Replace the estimator's fitted attributes, all or none. `matrix` is the training data."""
     draft = object.__new__(type(estimator))
-    kept = {name: value for name, value in vars(estimator).items() if not name.endswith("_")}
+    kept = {
+        name: value
+        for name, value in vars(estimator).items()
+        # A warm start keeps what a subclass has learned.
+        if not name.endswith("_") or (estimator.warm_start and name not in SCORE_ATTRIBUTES)
+    }
     vars(draft).update(kept | _attributes(fit))
     draft._finish_fit(fit.plan, matrix)
     if fit.scores:
@@ -101,26 +107,20 @@ def adopt_fit(estimator: Any, fit: Fit, matrix: Matrix) -> None:
     estimator.__dict__ = draft.__dict__
 
 
-def _earlier_fit(estimator: Any) -> Fit | None:
-    if not (flag(vars(estimator), "warm_start") and hasattr(estimator, "forest_")):
-        return None
-    n_asked, n_kept = tree_count(estimator.n_estimators), estimator.forest_.n_trees
+def _check_warm_start(recipe: Recipe, earlier: Fit) -> None:
+    n_asked, n_kept, schema = recipe.n_trees, earlier.forest.n_trees, earlier.plan.schema
     if n_asked < n_kept:
         raise ValueError(
             f"n_estimators={n_asked} must be at least the {n_kept} trees that warm_start keeps."
         )
     if n_asked == n_kept:
         warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
-    return fit_of(estimator)
-
-
-@contextmanager
-def progress_bar(recipe: Recipe) -> Iterator[Progress | None]:
-    if not recipe.parameters["verbose"]:
-        yield None
-        return
-    with tqdm(total=recipe.n_trees, unit="tree") as bar:
-        yield bar.update
+    for column in declared_columns(recipe.parameters["categorical_features"], schema):
+        if schema.kind(column) not in ("category", "empty"):
+            raise ValueError(
+                f"categorical_features has {schema.describe(column)}, which the trees that "
+                "warm_start keeps read as numbers."
+            )
 
 
 def _attributes(fit: Fit) -> dict[str, Any]:
@@ -167,8 +167,8 @@ def _score_attributes(draft: Any, plan: Plan, scores: Scores, matrix: Matrix) ->
 
 
 def _whole_forest(draft: Any, matrix: Matrix) -> NDArray[np.float64]:
-    """Each row's class shares, or means."""
-    voting = checked_voting(draft)
-    if is_classifier(draft):
-        return draft._walk_on_host(matrix, lambda trees, rows: trees.predict_proba(rows, voting))
-    return draft._walk_on_host(matrix, lambda trees, rows: trees.predict_mean(rows))
+    """Each row's class shares, or means, by all the trees."""
+    if not draft._predicts_classes:
+        return draft._walk_on_host(matrix, lambda trees, rows: trees.predict_mean(rows))
+    voting = draft.voting
+    return draft._walk_on_host(matrix, lambda trees, rows: trees.predict_proba(rows, voting))

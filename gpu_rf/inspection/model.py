@@ -14,8 +14,9 @@ from gpu_rf.training.parameters import checked_voting
 
 def output_classes(estimator: Any) -> list[NDArray[Any]]:
     """A fitted estimator's labels for each output. A regressor has none."""
-    classes = getattr(estimator, "classes_", [])
-    return classes if isinstance(classes, list) else [classes]
+    if not estimator.forest_.n_classes:
+        return []
+    return estimator.classes_ if estimator.forest_.n_outputs > 1 else [estimator.classes_]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Model:
         return Model(
             forest,
             output_classes(estimator),
-            checked_voting(estimator),
+            checked_voting(estimator.voting) if forest.n_classes else "soft",
             estimator.schema_.level_arrays() if forest.categorical else {},
             getattr(estimator, "feature_names_in_", None),
         )

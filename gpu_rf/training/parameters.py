@@ -109,9 +109,7 @@ def checked_criterion(name: Any, is_classifier: bool) -> Criterion:
     return criteria[name]
 
 
-def checked_voting(estimator: Any) -> Voting:
-    """A regressor has no such parameter, and counts as "soft"."""
-    voting: Voting = getattr(estimator, "voting", "soft")
+def checked_voting(voting: Voting) -> Voting:
     check_choice("voting", voting, get_args(Voting))
     return voting
 

@@ -25,7 +25,6 @@ from gpu_rf.data.inputs import (
 )
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.data.schema import Schema
-from gpu_rf.data.summary import declared_columns
 from gpu_rf.data.targets import Labels, check_counts, encode_outputs, regression_targets
 from gpu_rf.row_sources import ArrayRows, RowSource, numbered_chunks
 from gpu_rf.training.class_weights import weigh_classes
@@ -63,6 +62,7 @@ class Recipe:
     random_thresholds: bool
     seed: int
     n_trees: int
+    verbose: bool
     validation: Validation
     voting: Voting
     placement: Placement
@@ -85,14 +85,12 @@ class Recipe:
         """The plan, once X's schema is known and the weights are checked."""
         classes, targets, weights = self._read_targets(y, n_rows, weights)
         rules = self._rules(schema, classes, targets, weights)
-        same_bags = True
-        if earlier := self.earlier:
-            _check_kept_categories(self.parameters["categorical_features"], schema)
-            same_bags = (
-                earlier.same_bags
-                and (bag_settings(earlier.rules), earlier.n_rows) == (bag_settings(rules), n_rows)
-                and np.array_equal(np.asarray(earlier.weights), np.asarray(weights))
-            )
+        earlier = self.earlier
+        same_bags = not earlier or (
+            earlier.same_bags
+            and (bag_settings(earlier.rules), earlier.n_rows) == (bag_settings(rules), n_rows)
+            and np.array_equal(np.asarray(earlier.weights), np.asarray(weights))
+        )
         return Plan(schema, classes, rules, n_rows, weights, same_bags, targets)
 
     def replan(self, plan: Plan, schema: Schema) -> Plan:
@@ -130,15 +128,6 @@ class Recipe:
             self.parameters, self.criterion, self.seed, n_counted, schema, n_classes
         )
         return replace(rules, random_thresholds=self.random_thresholds)
-
-
-def _check_kept_categories(categorical_features: Any, schema: Schema) -> None:
-    for column in declared_columns(categorical_features, schema):
-        if schema.kind(column) not in ("category", "empty"):
-            raise ValueError(
-                f"categorical_features has {schema.describe(column)}, which the trees that "
-                "warm_start keeps read as numbers."
-            )
 
 
 def hide_weightless(matrix: Matrix, weights: Weights) -> Matrix:

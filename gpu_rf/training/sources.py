@@ -34,7 +34,10 @@ class TreeSource(Protocol):
         """The trees with these numbers, in order, some at a time."""
 
     def scorer(self, n_kept: int) -> Scorer:
-        """It stops no fit within its first `n_kept` trees. It may refuse the bags at once."""
+        """A scorer that stops no fit before `n_kept` trees. It may raise `NeverOutOfBagError`."""
+
+    def release(self) -> None:
+        """Free the memory that growth needed. What follows a fit may need it to predict."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class LocalSource:
 
     def scorer(self, n_kept: int) -> Scorer:
         return OutOfBagScorer(self.recipe, self.plan, self.codes, n_kept)
+
+    def release(self) -> None:
+        vars(self).pop("_grower", None)
 
     @cached_property
     def _grower(self) -> Grower:

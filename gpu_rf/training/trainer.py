@@ -2,22 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
+
+from tqdm import tqdm
 
 from gpu_rf.forest import Forest
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.scoring import Scorer, Scores
 from gpu_rf.training.sources import TreeSource
 
-# Called with the number of each further part's trees.
+# Called after each part, a run of consecutive trees, with its number of trees.
 Progress = Callable[[int], object]
 
 
 @dataclass(frozen=True)
 class Fit:
-    """All that a fit has learned."""
+    """The result of a fit: its trees, and what goes with them."""
 
     plan: Plan
     forest: Forest
@@ -31,7 +33,7 @@ class TreeStore(Protocol):
     """Keeps finished trees, so that a fit that was stopped need not grow them again."""
 
     def read(self, trees: range) -> Forest | None:
-        """Some of these trees, from the first on, or None if the first is not kept."""
+        """The first of these trees and perhaps more, or None if the first is not stored."""
 
     def write(self, first_tree: int, part: Forest) -> None: ...
 
@@ -43,20 +45,37 @@ def train(
     checkpoint: TreeStore | None = None,
     progress: Progress | None = None,
 ) -> Fit:
-    """Grow the recipe's trees, after the `earlier` ones of a warm start, up to any early stop."""
+    """Grow the recipe's trees, after the `earlier` ones of a warm start, up to any early stop.
+
+    `progress` hears of the new trees, in place of the bar that `verbose` shows.
+    """
     scorer = _start_scoring(source, earlier) if recipe.validation.scores else None
     kept: deque[Forest] = deque()
-    with closing(_parts(recipe, source, earlier, checkpoint)) as parts:
+    with (
+        nullcontext(progress) if progress else _bar(recipe, earlier) as advance,
+        closing(_parts(recipe, source, earlier, checkpoint)) as parts,
+    ):
         for part in parts:
             kept.append(part)
-            if progress:
-                progress(part.n_trees)
+            if not (earlier and part is earlier.forest):
+                advance(part.n_trees)
             if scorer and scorer.add(part):
                 break
     del part  # So that joining can free it.
     scores = scorer.scores() if scorer else None
     forest = Forest.join(_take_trees(kept, len(scores.curve) if scores else recipe.n_trees))
-    return Fit(source.plan, forest, source.device, _fingerprint(source, earlier), scores)
+    fit = Fit(source.plan, forest, source.device, _fingerprint(source, earlier), scores)
+    source.release()
+    return fit
+
+
+@contextmanager
+def _bar(recipe: Recipe, earlier: Fit | None) -> Iterator[Progress]:
+    if not recipe.verbose:  # Even a disabled bar starts a thread.
+        yield lambda n_trees: None
+        return
+    with tqdm(total=recipe.n_trees, initial=_n_kept(earlier), unit="tree") as bar:
+        yield bar.update
 
 
 def _parts(
@@ -65,8 +84,7 @@ def _parts(
     """The trees in order: a warm start's, and then each from the checkpoint or else the source."""
     if earlier:
         yield earlier.forest
-    n_earlier = earlier.forest.n_trees if earlier else 0
-    for trees in recipe.validation.windows(range(n_earlier, recipe.n_trees)):
+    for trees in recipe.validation.windows(range(_n_kept(earlier), recipe.n_trees)):
         while trees and checkpoint and (part := checkpoint.read(trees)):
             trees = trees[part.n_trees :]
             yield part
@@ -83,7 +101,11 @@ def _start_scoring(source: TreeSource, earlier: Fit | None) -> Scorer:
             "Out-of-bag scores need every tree to come from the same data, weights, max_samples "
             "and seed, and this warm start has changed one of them."
         )
-    return source.scorer(n_kept=earlier.forest.n_trees if earlier else 0)
+    return source.scorer(_n_kept(earlier))
+
+
+def _n_kept(earlier: Fit | None) -> int:
+    return earlier.forest.n_trees if earlier else 0
 
 
 def _fingerprint(source: TreeSource, earlier: Fit | None) -> str | None:

@@ -47,6 +47,16 @@ def test_only_verbose_shows_a_bar_and_only_on_stderr(data, capsys):
     assert not printed.out
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_warm_start_names_a_bad_parameter_before_it_warns_or_reads_the_data(data):
+    forest = RandomForestClassifier(2, warm_start=True).fit(*data)
+    with pytest.raises(ValueError, match="'criterion' parameter"):
+        forest.set_params(criterion="best").fit(*data)
+    forest.set_params(criterion="gini", n_estimators=3, categorical_features=[0])
+    with pytest.raises(ValueError, match="read as numbers"):
+        forest.fit(None, None)
+
+
 def test_a_failed_first_fit_leaves_the_estimator_unfitted():
     forest = RandomForestClassifier()
     with pytest.raises(ValueError, match="infinit"):

@@ -1,14 +1,17 @@
 """The trainer's loop, and what it costs in memory and copies."""
 
+import re
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 
-from gpu_rf import RandomForestClassifier, RandomForestRegressor
+from gpu_rf import QuantileForestRegressor, RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.cuda.growing.grower import CudaGrower
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.estimators.fitting import fit_estimator
+from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.forest import Forest
 from tests.estimators.support import assert_same_trees
 
@@ -49,7 +52,7 @@ def test_trees_come_from_the_warm_start_then_the_checkpoint_then_the_source(batc
     batches_of_three.clear()
     fit_estimator(forest, X, Y, checkpoint=store, progress=shown.append)
     assert batches_of_three == [range(5, 8), range(8, 9)]
-    assert (shown, list(store)) == ([2, 3, 3, 1], [2, 5, 8])
+    assert (shown, list(store)) == ([3, 3, 1], [2, 5, 8])
     assert_same_trees(forest, whole)
     np.testing.assert_array_equal(forest.oob_curve_, whole.oob_curve_)
 
@@ -100,3 +103,34 @@ def test_a_gpu_scores_new_trees_without_uploading_them(emulated_cuda, monkeypatc
     monkeypatch.setattr(CudaGrower, "trees_per_batch", lambda *_: 70)
     (few, _), (many, n_nodes) = bytes_uploaded(1), bytes_uploaded(70)
     assert many - few < n_nodes / 4
+
+
+def test_the_bar_starts_at_the_kept_trees(capsys):
+    forest = RandomForestRegressor(2, warm_start=True, device="cpu").fit(X, Y)
+    forest.set_params(n_estimators=3, verbose=1).fit(X, Y)
+    counts = re.findall(r"(\d)/3 \[", capsys.readouterr().err)
+    assert (counts[0], counts[-1]) == ("2", "3")
+
+
+def test_no_bar_shows_before_a_refusal_or_beside_a_callback(capsys):
+    forest, shown = RandomForestRegressor(1, verbose=1, device="cpu"), []
+    fit_estimator(forest, X, Y, progress=shown.append)
+    with pytest.raises(ValueError, match="ever out of bag"):
+        forest.set_params(oob_score=True, max_samples=50.0).fit(X, Y)
+    assert (shown, capsys.readouterr().err) == ([1], "")
+
+
+def test_the_grower_is_freed_before_the_training_rows_go_down_the_trees(monkeypatch):
+    def draw_bags(grower, trees, draw=NumpyGrower.draw_bags):
+        growers.append(weakref.ref(grower))
+        return draw(grower, trees)
+
+    def leaves(fitted, matrix, leaves=FittedForest.leaves):
+        alive.extend(grower() for grower in growers)
+        return leaves(fitted, matrix)
+
+    growers, alive = [], []
+    monkeypatch.setattr(NumpyGrower, "draw_bags", draw_bags)
+    monkeypatch.setattr(FittedForest, "leaves", leaves)
+    QuantileForestRegressor(1, device="cpu").fit(X, Y)
+    assert alive == [None]
