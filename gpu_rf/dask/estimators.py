@@ -103,9 +103,9 @@ class _LazyRows(NamedTuple):
 
 
 class _Classifier(OnCluster):
-    @staticmethod
-    def _logarithm(shares: Any) -> Any:
-        of_block = gpu_rf.RandomForestClassifier._logarithm
+    @classmethod
+    def _logarithm(cls, shares: Any) -> Any:
+        of_block = super()._logarithm
         return shares.map_blocks(of_block) if is_lazy(shares) else of_block(shares)
 
 
@@ -141,7 +141,7 @@ def from_local(estimator: BaseForest) -> Any:
     if isinstance(estimator, OnCluster):
         return copy.copy(estimator)
     for kind in TWINS:
-        if type(estimator) is kind._local:
+        if type(estimator) in kind.__bases__:
             return _recast(estimator, kind)
     raise ValueError(
         f"{type(estimator).__name__} has no Dask twin. A cluster grows random forests and extra "

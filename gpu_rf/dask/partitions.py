@@ -51,7 +51,11 @@ def as_array(values: Any) -> Any:
 
 def specimen(X: Any) -> Any:
     """Made-up rows with X's columns. It computes nothing."""
-    return np.zeros((1, X.shape[1])) if isinstance(X, da.Array) else X._meta_nonempty
+    if isinstance(X, da.Array):
+        return np.zeros((1, X.shape[1]))
+    from dask.dataframe.utils import make_meta, meta_nonempty  # It needs pandas.
+
+    return meta_nonempty(make_meta(X))
 
 
 def compute_together(client: Any, *arguments: Any) -> list[list[Future]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +44,7 @@ class ParquetTable:
     def shape(self) -> tuple[int, int]:
         return self._n_rows, len(self.names)
 
-    def select(self, names: Sequence[str]) -> "ParquetTable":
+    def select(self, names: Sequence[str]) -> Self:
         """The same rows, with any of the files' columns."""
         chosen = copy.copy(self)
         chosen.names = self._checked(names)

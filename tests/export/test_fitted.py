@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpu_rf import ExtraTreesClassifier, RandomForestRegressor
-from gpu_rf.io.export.sklearn_format import HAS_SET_SPLITS
+from gpu_rf.io.export.sklearn_private import has_set_splits
 
 
 def table(seed, n_rows=300):
@@ -47,7 +47,7 @@ def test_treelite_predicts_on_the_export_matrix(forest):
     np.testing.assert_allclose(theirs.squeeze(), values(forest, X), atol=1e-9)
 
 
-@pytest.mark.skipif(not HAS_SET_SPLITS, reason="needs scikit-learn 1.10")
+@pytest.mark.skipif(not has_set_splits(), reason="needs scikit-learn 1.10")
 def test_scikit_learn_predicts_on_the_frame(forest):
     (X, _), exported, view = table(1), forest.to_sklearn(), forest.estimators_[2]
     assert type(exported).__name__ == type(forest).__name__

@@ -8,7 +8,7 @@ from sklearn import ensemble
 from sklearn.exceptions import NotFittedError
 
 from gpu_rf import RandomForestClassifier
-from gpu_rf.io.export import sklearn_format, to_sklearn
+from gpu_rf.io.export import sklearn_private, to_sklearn
 from tests.export.support import (
     CLASSES,
     LEVELS,
@@ -22,7 +22,7 @@ from tests.export.support import (
 from tests.reference.shaped_forests import shaped_forest
 
 needs_set_splits = pytest.mark.skipif(
-    not sklearn_format.HAS_SET_SPLITS, reason="needs scikit-learn 1.10"
+    not sklearn_private.has_set_splits(), reason="needs scikit-learn 1.10"
 )
 
 
@@ -102,7 +102,7 @@ def test_what_scikit_learn_cannot_hold_is_refused(monkeypatch):
     wide = shaped_forest(np.random.default_rng(0), (2,), (256,))
     with pytest.raises(ValueError, match="256 levels"):
         to_sklearn(estimator_of(wide, levels=[np.arange(256)]))
-    monkeypatch.setattr(sklearn_format, "HAS_SET_SPLITS", False)
+    monkeypatch.setattr(sklearn_private, "has_set_splits", lambda: False)
     with pytest.raises(ValueError, match=r"from version 1\.10"):
         to_sklearn(estimator_of(next(forests((2,), np.float32, categorical=True))))
 

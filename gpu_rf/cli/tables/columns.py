@@ -175,7 +175,7 @@ class Cells:
         if self.dialect == replace(self.dialect, decimal=".", thousands=None):
             with suppress(pa.ArrowInvalid):
                 return _floats(self.values)
-        trial = replace(self, values=self.values[:TRIAL_CELLS])
+        trial: Cells = replace(self, values=self.values[:TRIAL_CELLS])
         if len(self.values) > TRIAL_CELLS and trial._parsed_numbers(booleans) is None:
             return None
         text = self.text(USUAL_MISSING)

@@ -30,7 +30,7 @@ class ParquetFiles(ParquetTable):
 
     def cleaned(self, columns: Sequence[str], rows: NDArray[np.int64], clean: Cleaner) -> Any:
         """An X of these columns and ascending rows. `clean` gets each piece and its rows."""
-        table: Any = self.select(columns)
+        table: ParquetFiles = self.select(columns)
         table._cleaning, table._n_rows = (rows, clean), len(rows)
         return table
 

@@ -13,27 +13,19 @@ from numpy.typing import NDArray
 from scipy.special import entr
 from sklearn import ensemble
 from sklearn.tree import DecisionTreeRegressor
-from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 
 from gpu_rf.forest import Forest
-from gpu_rf.inspection.level_sets import LevelSets
 from gpu_rf.inspection.model import Model
+from gpu_rf.io.export import sklearn_private
 from gpu_rf.io.export.leaves import by_output, check_averaged, leaf_values
 
-# From scikit-learn 1.10, a node says what kind of split it is, and has a bit for each level.
-HAS_SET_SPLITS = "split_kind" in NODE_DTYPE.names
-_LEAF, _ON_NUMBER, _ON_SET = -1, 0, 1
 _MAX_LEVELS = 255
 # How a schema spells a level that is a time.
 _TIME_LEVEL = re.compile(r"((zoned )?datetime|duration|time) -?\d+")
 
 
 def to_sklearn(estimator: Any, *, float32_rows: bool = False, as_tree: bool = False) -> Any:
-    """scikit-learn's forest of the same name, with these trees. It does not need gpu-rf.
-
-    scikit-learn rounds X to float32, so thresholds that need float64 are refused, unless
-    `float32_rows` says that X will be float32 anyway. `as_tree` gives a forest's only tree.
-    """
+    """What an estimator's `to_sklearn` does. `as_tree` gives a forest's only tree."""
     model = Model.of(estimator)
     forest = model.forest
     check_averaged(model, "scikit-learn")
@@ -67,55 +59,31 @@ def to_sklearn(estimator: Any, *, float32_rows: bool = False, as_tree: bool = Fa
         return trees[0]
     exported.estimators_, exported.n_estimators = trees, len(trees)
     _set_outputs(exported, [labels.copy() for labels in model.labels], forest)
-    # Without this, `estimators_samples_` would give the shell's bags as if they were the trees'.
-    del exported._n_samples
+    sklearn_private.forget_bags(exported)
     return exported
 
 
 def sklearn_tree(
-    model: Model, criterion: str, like: Tree | None = None, bits: NDArray[np.intp] | None = None
-) -> Tree:
-    """`model`'s only tree, with the same node numbers. `like` is a tree on the same features."""
-    tree, is_split = model.forest, model.forest.is_split
-    nodes = np.zeros(tree.n_nodes, NODE_DTYPE)
-    left = tree.left_children()
-    # scikit-learn sends `x <= threshold` left.
-    just_below = np.nextafter(tree.threshold.astype(np.float64), -np.inf)
-    for name, at_splits, at_leaves in (
-        ("left_child", left, TREE_LEAF),
-        ("right_child", left + 1, TREE_LEAF),
-        ("feature", tree.feature, TREE_UNDEFINED),
-        ("threshold", np.where(tree.threshold == np.inf, np.inf, just_below), TREE_UNDEFINED),
-        ("missing_go_to_left", tree.missing_left, 0),
-    ):
-        nodes[name] = at_leaves
-        nodes[name][is_split] = at_splits
-    nodes["n_node_samples"] = nodes["weighted_n_node_samples"] = tree.weight
-    if HAS_SET_SPLITS:
-        nodes["split_kind"] = np.where(is_split, _ON_NUMBER, _LEAF)
-    if bits is not None:
-        _add_set_splits(nodes, tree, bits)
+    model: Model, criterion: str, like: Any = None, bits: NDArray[np.intp] | None = None
+) -> Any:
+    """scikit-learn's `tree_` for `model`'s only tree, with the same node numbers.
 
+    `like` is another `tree_` on the same features, and `bits` is from `_level_bits`.
+    """
+    tree, is_leaf = model.forest, ~model.forest.is_split
     if tree.n_classes:
         values = by_output(tree, tree.node_class_weights())
     else:
         values = tree.node_means()[:, :, None].copy()
-    nodes["impurity"] = _impurities(tree, values[~is_split], criterion)
+    impurities = _impurities(tree, values[is_leaf], criterion)
     if model.voting == "hard":
-        values[~is_split] = leaf_values(tree, "hard")
-
+        values[is_leaf] = leaf_values(tree, "hard")
     like = like or DecisionTreeRegressor().fit(np.zeros((1, tree.n_features)), [0]).tree_
-    widths = np.maximum(tree.output_classes or [tree.n_classes] * tree.n_outputs, 1)
-    exported = Tree(tree.n_features, widths, tree.n_outputs, *like.__reduce__()[1][3:])
-    depth = int(tree.depths()[0])
-    exported.__setstate__(
-        {"max_depth": depth, "node_count": tree.n_nodes, "nodes": nodes, "values": values}
-    )
-    return exported
+    return sklearn_private.build_tree(tree, impurities, values, like, bits)
 
 
 def _impurities(tree: Forest, leaves: NDArray[np.float64], criterion: str) -> NDArray[np.float64]:
-    """Per node. A forest keeps no variances, so for regression each leaf counts as pure."""
+    """Each node's impurity. A forest keeps no variances, so regression leaves count as pure."""
     weighted = np.zeros(tree.n_nodes)
     if tree.n_classes:
         terms = leaves * (1 - leaves) if criterion == "gini" else entr(leaves) / np.log(2)
@@ -168,7 +136,7 @@ def _check_columns(model: Model, kinds: Mapping[int, str]) -> None:
                 "scikit-learn would not read alike. Fit on plain numbers or text, or use to_onnx()."
             )
     for feature, levels in model.levels.items():
-        if not HAS_SET_SPLITS or not 0 < len(levels) <= _MAX_LEVELS:
+        if not sklearn_private.has_set_splits() or not 0 < len(levels) <= _MAX_LEVELS:
             raise ValueError(
                 f"{model.feature_name(feature)} is a category with {len(levels):,} levels. "
                 f"scikit-learn splits on 1 to {_MAX_LEVELS} levels from version 1.10, and this is "
@@ -181,20 +149,7 @@ def _level_bits(shell: Any, model: Model) -> NDArray[np.intp] | None:
     if not model.levels:
         return None
     bits = np.zeros((len(model.levels), _MAX_LEVELS), np.intp)
-    theirs = shell._categorical_encoder.categories_
+    theirs = sklearn_private.sorted_levels(shell)
     for row, levels, ascending in zip(bits, model.levels.values(), theirs, strict=True):
         row[: len(levels)] = np.searchsorted(ascending, levels.astype(ascending.dtype))
     return bits
-
-
-def _add_set_splits(nodes: NDArray[Any], tree: Forest, bits: NDArray[np.intp]) -> None:
-    sets, split_nodes = LevelSets(tree), np.flatnonzero(tree.is_split)
-    # Mark the side that missing values don't take, so that levels in neither set go with them.
-    side = ~tree.missing_left
-    rows = np.searchsorted([feature for feature, _ in tree.categorical], tree.feature)
-    splits = np.repeat(np.arange(len(side)), sets.sizes(side))
-    word, bit = np.divmod(bits[rows[splits], sets.members(side)], 32)
-    words = nodes["left_cat_bitset"]
-    np.bitwise_or.at(words, (split_nodes[splits], word), (1 << bit).astype(np.uint32))
-    words[split_nodes[sets.is_categorical & tree.missing_left]] ^= np.uint32(2**32 - 1)
-    nodes["split_kind"][split_nodes[sets.is_categorical]] = _ON_SET
