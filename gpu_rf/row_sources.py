@@ -8,6 +8,7 @@ Anything with the three members of `RowSource` is one.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -65,7 +66,22 @@ class SparseRows:
             yield by_row[start : start + max_rows].toarray()
 
 
+@dataclass
+class ChangedRows:
+    """Another source's rows, each chunk passed through `change(rows, chunk)` as it is read."""
+
+    source: RowSource
+    change: Callable[[slice, NDArray[Any]], NDArray[Any]]
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    def chunks(self, max_rows: int) -> Iterator[NDArray[Any]]:
+        for rows, chunk in numbered_chunks(self.source, max_rows):
+            yield self.change(rows, chunk).astype(self.dtype, copy=False)
+
+
 def as_row_source(X: Any) -> RowSource | None:
+    """X as a source, if it is sparse, memory-mapped or a source already. Otherwise None."""
     if isinstance(X, np.ndarray):
         return ArrayRows(X) if isinstance(X, np.memmap) and X.dtype.kind in "biuf" else None
     if sparse.issparse(X):
@@ -94,13 +110,13 @@ def numbered_chunks(source: RowSource, max_rows: int) -> Iterator[tuple[slice, N
 
 
 def binning_rows(source: RowSource) -> int:
-    """The rows to bin at once. Past `CHUNK_BYTES`, a chunk is no larger than the codes."""
+    """How many rows to bin at once. Past `CHUNK_BYTES`, a chunk is no larger than the codes."""
     n_worthwhile = min(WORTHWHILE_ROWS, source.shape[0] // (2 * source.dtype.itemsize))
     return max(_rows_in_chunk(source), n_worthwhile)
 
 
 def map_chunks(predict: Callable[[NDArray[Any]], NDArray[Any]], source: RowSource) -> NDArray[Any]:
-    """What `predict`, which gives a host array with an entry for each row, gives for all rows."""
+    """Call `predict` on each chunk, and join its results: host arrays with an entry a row."""
     result = np.empty(0)
     for rows, chunk in numbered_chunks(source, _rows_in_chunk(source)):
         part = predict(chunk)

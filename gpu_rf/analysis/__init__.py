@@ -1,1 +1,1 @@
-"""What a fitted forest says about rows, beyond its predictions."""
+"""Tools that explain a forest: importance, selection, interactions, SHAP, proximities, plots."""

@@ -1,4 +1,4 @@
-"""What a sum of one-feature curves leaves of a target. docs/algorithm-out-of-bag.md has the fit.
+"""Fit an additive model, a sum of one-feature curves. See docs/algorithm-out-of-bag.md.
 
 The backend passes over the rows, in integers. The host sees only each bin's sums.
 """
@@ -23,8 +23,11 @@ LEAST_GAIN = 1e-6
 
 
 def additive_residuals(residuals: Residuals, features: Iterable[int], targets: Ints) -> Ints:
-    """Fit by backfitting. `residuals` starts as the targets, whose scored rows are `targets`."""
-    model = _Model(residuals, list(features), targets)
+    """Backfit the model, and return its residuals.
+
+    `residuals` starts as every row's targets, and `targets` has those of the scored rows.
+    """
+    model = _AdditiveModel(residuals, list(features), targets)
     for _ in range(MAX_ROUNDS):
         if not model.sweep(list(model.curves)):
             break
@@ -35,7 +38,7 @@ def additive_residuals(residuals: Residuals, features: Iterable[int], targets: I
 
 
 class _Runs:
-    """A feature's bins in 1, 2, 4, ... equal runs of rank, level after level. Each gets a line."""
+    """Fits lines to a feature's bins, at each resolution of 1, 2, 4, ... equal runs of rank."""
 
     def __init__(self, bins: RankBins) -> None:
         ranks, n_bins = bins.ranks, len(bins.ranks)
@@ -43,15 +46,15 @@ class _Runs:
         # Once each bin has a coefficient, more runs change nothing.
         has_slope = opens[:, :-1] & ~opens[:, 1:]
         n_coefficients = opens.sum(axis=1) + has_slope.sum(axis=1)
-        n_levels = int((n_coefficients == n_bins).argmax()) + 1
-        opens, self.n_coefficients = opens[:n_levels], n_coefficients[:n_levels, None]
+        n_resolutions = int((n_coefficients == n_bins).argmax()) + 1
+        opens, self.n_coefficients = opens[:n_resolutions], n_coefficients[:n_resolutions, None]
 
         firsts = np.flatnonzero(opens)
         self._of_bin = (np.cumsum(opens) - 1).astype(np.int16).reshape(opens.shape)
         self._starts = firsts % n_bins
         self._ends = self._starts + np.diff(firsts, append=opens.size)
         self._ranks = ranks[:, None].astype(np.float64)
-        counts, tiled = np.tile(bins.counts, n_levels), np.tile(ranks, n_levels)
+        counts, tiled = np.tile(bins.counts, n_resolutions), np.tile(ranks, n_resolutions)
         self._sizes = np.add.reduceat(counts, firsts)[:, None].astype(np.float64)
         self._centres = np.add.reduceat(counts * tiled, firsts)[:, None] / self._sizes
         offsets = tiled - self._centres.take(self._of_bin.ravel())
@@ -59,7 +62,7 @@ class _Runs:
         self._spreads = np.where(spreads > 0, spreads, np.inf)
 
     def fit(self, sums: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each run's least-squares means and slopes, and the squared error each level takes."""
+        """Each run's least-squares means and slopes, and each resolution's gain."""
         running = np.zeros((len(sums) + 1, 2, sums.shape[1]))
         running[1:, 0], running[1:, 1] = sums, sums * self._ranks
         np.cumsum(running, axis=0, out=running)
@@ -70,16 +73,16 @@ class _Runs:
         gains = np.add.reduceat(means * totals + slopes * moments, self._of_bin[:, 0])
         return means, slopes, gains
 
-    def heights(self, means: Floats, slopes: Floats, levels: Ints) -> Floats:
-        """(bins, targets), at each target's level."""
-        runs = self._of_bin.take(levels, 0).T.astype(np.intp)
-        cells = runs * len(levels) + np.arange(len(levels))
+    def heights(self, means: Floats, slopes: Floats, resolutions: Ints) -> Floats:
+        """(bins, targets): the lines' values, at each target's resolution."""
+        runs = self._of_bin.take(resolutions, 0).T.astype(np.intp)
+        cells = runs * len(resolutions) + np.arange(len(resolutions))
         offsets = self._ranks - self._centres.take(runs)
         return np.asarray(means.take(cells) + slopes.take(cells) * offsets)
 
 
 class _Curve:
-    """One feature's, for each target."""
+    """One feature's term of the model: a height for each bin and target."""
 
     def __init__(self, bins: RankBins, runs: _Runs, n_targets: int) -> None:
         self.bins, self.runs = bins, runs
@@ -87,10 +90,10 @@ class _Curve:
         self.costs = np.zeros(n_targets)  # in rows
 
 
-class _Model:
-    """A row's residual is the backend's plus `offsets`, so a feature's fullest bin needs no pass.
+class _AdditiveModel:
+    """The curves, and their residuals. Every array here has a last axis of targets.
 
-    Every array here has a last axis of targets.
+    A row's residual is the backend's plus `offsets`, so a feature's fullest bin needs no pass.
     """
 
     def __init__(self, residuals: Residuals, features: list[int], targets: Ints) -> None:
@@ -143,16 +146,16 @@ class _Model:
     def _best_curve(
         self, runs: _Runs, sums: Floats, errors: Floats, room: Floats
     ) -> tuple[Ints, Floats]:
-        """Nothing, or one level's lines: the best by generalised cross-validation, and its cost."""
+        """The best curve by generalised cross-validation, which may be none, and its cost."""
         means, slopes, gains = runs.fit(sums)
         costs = self._entry_cost + COEFFICIENT_COST * runs.n_coefficients
         scores = np.maximum(errors - gains, 0) / np.square(np.maximum(room - costs, 1))
         scores[2 * costs > room] = np.inf
-        levels, has_curve = scores.argmin(axis=0), scores.min(axis=0) < errors / (room * room)
+        resolutions, has_curve = scores.argmin(axis=0), scores.min(axis=0) < errors / (room * room)
         if not has_curve.any():
             return np.zeros(sums.shape, np.int64), np.zeros(len(errors))
-        heights = np.rint(runs.heights(means, slopes, levels)) * has_curve
-        return heights.astype(np.int64), costs.take(levels) * has_curve
+        heights = np.rint(runs.heights(means, slopes, resolutions)) * has_curve
+        return heights.astype(np.int64), costs.take(resolutions) * has_curve
 
 
 def _gains(heights: Ints, counts: Ints, sums: Floats) -> Floats:

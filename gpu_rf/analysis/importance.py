@@ -11,13 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_rf.analysis.training_data import (
     NO_ROW_LEFT_OUT,
     TrainingData,
-    check_forest,
     feature_names,
     training_data,
 )
 from gpu_rf.backends.selection import giving_back_memory
 from gpu_rf.core.held_out import Groups, Loss
-from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.base import BaseForest, require_forest
 
 # The most sums, one for each tree, group and output, to ask of a backend at once.
 SUMS_AT_ONCE = 2**20
@@ -50,7 +49,7 @@ def oob_permutation_importance(
         `importances` is (features or groups, trees), without any tree that left out no row.
         `importances_mean` and `importances_std` are over those trees. `feature_names` names them.
     """
-    check_forest(forest)
+    require_forest(forest)
     check_is_fitted(forest)
     names, shuffled = _named_groups(forest, groups)
     with training_data(forest, X, y) as data:
@@ -69,7 +68,7 @@ def mean_importances(data: TrainingData) -> NDArray[np.float64]:
 
 
 def error_rises(data: TrainingData, groups: Groups) -> NDArray[np.float64]:
-    """(groups, trees that left out a row)."""
+    """(groups, trees that left out a row): the rise in error when a group is shuffled."""
     held_out = data.held_out
     shuffler = data.shuffler(groups, Loss.MISMATCH if held_out.n_classes else Loss.SQUARED_ERROR)
     rises = []
@@ -82,7 +81,7 @@ def error_rises(data: TrainingData, groups: Groups) -> NDArray[np.float64]:
 
 
 def _std(rises: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Squared errors may be too large to square again."""
+    """Each row's standard deviation. It scales first, since squaring could overflow."""
     exponents = np.frexp(np.abs(rises).max(axis=1))[1]
     return np.ldexp(np.ldexp(rises, -exponents[:, None]).std(axis=1), exponents)
 

@@ -1,4 +1,4 @@
-"""Interactions, by paired permutation importance on what an additive model leaves."""
+"""Interactions, by paired permutation importance on the residuals of an additive model."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from gpu_rf.training.parameters import is_integer, refuse
 
 # Pairs times outputs. Each takes 16 bytes, on the device and in each thread.
 MAX_PAIR_SUMS = 2**24
-# A one-hot label in steps, and the bound on any residual.
+# The 1 of a one-hot label in fixed point, and the bound on any residual.
 ONE = 2**STEP_BITS
 # The outputs or classes that share their sweeps of the additive model.
 TARGETS_AT_ONCE = 16

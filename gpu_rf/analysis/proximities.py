@@ -10,7 +10,7 @@ from gpu_rf.backends.selection import giving_back_memory, is_on_gpu
 from gpu_rf.core.leaf_index import LeafRows, row_chunks
 from gpu_rf.data.inputs import as_targets
 from gpu_rf.data.targets import encode_labels
-from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.base import BaseForest, require_forest
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.limits import MAX_ROWS
 from gpu_rf.training.parameters import is_integer, refuse
@@ -29,8 +29,7 @@ def proximities(
     neighbour. The result is (queries, rows of X), on the host, and holds the share of the trees in
     which the two meet. Ties go to the earlier row, and rows that never meet are not stored.
     """
-    if not isinstance(forest, BaseForest):
-        raise TypeError(f"proximities needs a gpu-rf forest, not a {type(forest).__name__}.")
+    require_forest(forest)
     fitted = FittedForest.of(forest)
     if not (is_integer(n_neighbors) and n_neighbors >= 1):
         refuse("n_neighbors", n_neighbors, "an integer of at least 1")
@@ -90,7 +89,7 @@ def outlier_scores(proximity: Any, y: Any = None) -> NDArray[np.float64]:
 def _as_shares(
     source: LeafRows, keys: NDArray[np.uint64], n_kept: int, own_rows: slice | None
 ) -> sparse.csr_array:
-    """The `n_kept` greatest of each row's keys, less the row's own."""
+    """Decode each query's `n_kept` greatest keys into proximities, less the query's own row."""
     last_member = (1 << source.member_bits) - 1
     if own_rows is not None:
         own = np.arange(own_rows.start, own_rows.stop, dtype=np.uint64)[:, None]

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpu_rf.analysis.importance import mean_importances
-from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT, TrainingData, check_forest
+from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT, TrainingData
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import (
     as_matrix,
@@ -25,7 +25,7 @@ from gpu_rf.backends.selection import (
 )
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.data.schema import Schema
-from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.base import BaseForest, require_forest
 from gpu_rf.estimators.fitting import adopt_fit, recipe_of
 from gpu_rf.row_sources import ArrayRows, RowSource
 from gpu_rf.training.parameters import is_integer, refuse
@@ -136,7 +136,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         return nw.from_native(X, eager_only=True)[:, kept.tolist()].to_native()
 
     def _check_parameters(self) -> None:
-        check_forest(self.forest)
+        require_forest(self.forest)
         step, fewest = self.step, self.min_features_to_select
         if not (step >= 1 if is_integer(step) else isinstance(step, Real) and 0 < step < 1):
             refuse("step", step, "a float in (0, 1) or an integer of at least 1")
@@ -144,7 +144,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             refuse("min_features_to_select", fewest, "an integer of at least 1")
 
     def _strongest(self, data: TrainingData) -> Features:
-        """The places of the features that go on. Among equals, the fall in impurity decides."""
+        """The places of the next round's features. Among equals, the fall in impurity decides."""
         n_features = data.forest.n_features
         importances = mean_importances(data)
         n_dropped = int(self.step if self.step >= 1 else max(self.step * n_features, 1))
@@ -164,7 +164,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
 
 class _Columns:
-    """Some columns of a matrix, as a `RowSource`. It is read only to predict rows of weight 0."""
+    """Some columns of a matrix, as a `RowSource`. Nothing leaves a GPU unless it is read."""
 
     def __init__(self, matrix: Matrix, features: Features) -> None:
         self.shape, self.dtype = (matrix.shape[0], len(features)), matrix.dtype

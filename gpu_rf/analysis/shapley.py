@@ -14,7 +14,7 @@ from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.core.votes import Voting
 from gpu_rf.data.parquet import ParquetTable
 from gpu_rf.data.tables import frame_table
-from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.base import BaseForest, require_forest
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.row_sources import ArrayRows, numbered_chunks
 from gpu_rf.training.parameters import checked_voting
@@ -24,7 +24,7 @@ CHUNK_BYTES = 128 * 2**20
 
 
 class ShapValues(NamedTuple):
-    """float64, where X lies. These are the first two arguments of `shap.Explanation`."""
+    """The first two arguments of `shap.Explanation`, as float64, where X lies."""
 
     values: Any  # (rows, columns of X), or (rows, columns of X, classes or outputs)
     base_values: Any  # (rows,), or (rows, classes or outputs): the same in every row
@@ -46,8 +46,7 @@ class ShapExplainer:
     """`shap_values` for one X after another. The trees are prepared once, on first use."""
 
     def __init__(self, forest: BaseForest) -> None:
-        if not isinstance(forest, BaseForest):
-            raise TypeError(f"Expected a gpu-rf forest, not a {type(forest).__name__}.")
+        require_forest(forest)
         self._fitted = FittedForest.of(forest)
         self._trees = self._fitted.forest
         self._voting: Voting = checked_voting(forest.voting) if self._trees.n_classes else "soft"
@@ -75,7 +74,7 @@ class ShapExplainer:
             return self._explainers[backend.name].shap_values(matrix, out)
 
     def _explain_on_host(self, matrix: Matrix, X: Any) -> NDArray[np.float64]:
-        """A plot labels the values by X's own columns, so they follow those, not the fit's."""
+        """The values in the order of X's columns, not the fit's, since plots label them by X."""
         table = X if isinstance(X, ParquetTable) else frame_table(X)
         fitted = self._fitted.schema.names
         given = table.names if table and fitted and table.names != fitted else None

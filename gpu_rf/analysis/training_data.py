@@ -1,4 +1,4 @@
-"""A fitted forest, together again with the data that grew it."""
+"""Bin a fitted forest's training data again, for the out-of-bag analyses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +13,12 @@ from gpu_rf.core.held_out import Groups, HeldOut, Loss
 from gpu_rf.data.inputs import as_targets, matching_table, training_matrix
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.data.targets import encode_outputs, regression_targets
-from gpu_rf.estimators.base import BaseForest
+from gpu_rf.estimators.base import BaseForest, require_forest
 from gpu_rf.estimators.fitting import fit_of
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.forest import Forest
 from gpu_rf.training.plan import Plan
-from gpu_rf.training.scoring import check_reach
+from gpu_rf.training.scoring import require_left_out_rows
 from gpu_rf.training.sources import fingerprint_of
 
 NO_ROW_LEFT_OUT = "No tree left out a row. Grow more trees, or use a smaller max_samples."
@@ -26,7 +26,7 @@ NO_ROW_LEFT_OUT = "No tree left out a row. Grow more trees, or use a smaller max
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Use it with the codes' backend active."""
+    """A forest, and the codes and targets that grew it. Use it with their backend active."""
 
     forest: Forest
     codes: Codes
@@ -39,7 +39,7 @@ class TrainingData:
         return self.codes.shuffler(self.held_out, groups, loss, values)
 
     def parts(self, most_trees: int | None = None) -> Iterator[tuple[Forest, int]]:
-        """As many trees at a time as the backend takes, with the number of the first."""
+        """Yield as many trees at a time as the backend takes, with the number of the first."""
         size = self.codes.trees_at_once(self.forest)
         size, rest = min(size, most_trees or size), self.forest
         for first_tree in range(0, self.forest.n_trees, size):
@@ -50,7 +50,7 @@ class TrainingData:
 @contextmanager
 def training_data(model: BaseForest, X: Any, y: Any) -> Iterator[TrainingData]:
     """Bin X on the model's backend, which stays active. Other data raises `ValueError`."""
-    check_forest(model)
+    require_forest(model)
     fitted, fit = FittedForest.of(model), fit_of(model)
     plan = fit.plan
     if not plan.rules.bootstrap:
@@ -71,7 +71,7 @@ def training_data(model: BaseForest, X: Any, y: Any) -> Iterator[TrainingData]:
         if fingerprint_of(plan, codes) != fit.fingerprint:
             raise _other_data("X or y is not what the forest was fitted on")
         held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
-        check_reach(plan, held_out, fit.forest.n_trees)
+        require_left_out_rows(plan, held_out, fit.forest.n_trees)
         yield TrainingData(fit.forest, codes, held_out)
 
 
@@ -83,11 +83,6 @@ def _targets(plan: Plan, y: Any) -> NDArray[Any]:
         return encode_outputs(y, plan.classes)[1] if plan.classes else regression_targets(y)
     except ValueError as error:
         raise _other_data("y is not what the forest was fitted on") from error
-
-
-def check_forest(model: Any) -> None:
-    if not isinstance(model, BaseForest):
-        raise TypeError(f"`forest` must be one of gpu_rf's forests. Got {type(model).__name__}.")
 
 
 def feature_names(model: Any) -> NDArray[np.object_]:

@@ -1,4 +1,4 @@
-"""`importance` and `select`."""
+"""The `importance` and `select` commands."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`--scheduler`. Only that option imports Dask."""
+"""Train on a Dask cluster, for `--scheduler`. Only that option imports Dask."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext

@@ -20,7 +20,7 @@ def log(line: str) -> None:
 
 @contextmanager
 def progress(unit: str, total: int | None, shown: bool = True) -> Iterator[Callable[[int], object]]:
-    """Gives a function to call with each further count."""
+    """Show progress. Gives a function to call with each further count."""
     if not shown or sys.stderr.isatty():
         with tqdm(total=total, unit=f" {unit}", disable=not shown, leave=False) as bar:
             yield bar.update
@@ -38,7 +38,7 @@ def progress(unit: str, total: int | None, shown: bool = True) -> Iterator[Calla
 
 
 def show_rows(rows: Iterable[Sequence[object]]) -> None:
-    """In aligned columns."""
+    """Print rows in aligned columns."""
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -46,7 +46,7 @@ def show_rows(rows: Iterable[Sequence[object]]) -> None:
 
 
 def as_json(result: Any) -> str:
-    """NaN, which JSON lacks, becomes null."""
+    """Indented JSON. NaN, which JSON lacks, becomes null."""
     text = json.dumps(result, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
     return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2)
 

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, which checks that the GPUs work."""
 
 import platform
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def doctor() -> None:
 
 
 def _hardware() -> Iterator[tuple[str, str]]:
-    """NVML lists every GPU of the machine, whether or not CUDA may use it."""
+    """Describe the driver and every GPU that NVML lists, whether or not CUDA may use it."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:

@@ -76,7 +76,7 @@ class Job:
 
 
 def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: bool = True) -> Job:
-    """`values` are those of `job_options`."""
+    """Read the data and set up the estimator, from the values of `job_options`."""
     data, task, forest, verbose, _ = map(
         values.pop, ("data", "task", "forest", "verbose", "config")
     )
@@ -125,7 +125,7 @@ def fresh_seed(estimator: Any) -> Any:
 
 
 def _by_label(weights: Any, examples: Examples) -> Any:
-    """The keys of JSON and TOML are text, and labels may be numbers."""
+    """Key class weights by label. The keys of JSON and TOML are text, and labels may not be."""
     if isinstance(weights, list):
         outputs = examples.y.reshape(len(examples.y), -1).T
         if len(weights) != len(outputs) or not all(isinstance(own, dict) for own in weights):

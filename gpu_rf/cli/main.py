@@ -35,7 +35,7 @@ def main() -> int:
 
 
 def _exit_on_signals() -> None:
-    """A thread does it, since a handler would wait for a long sort or a batch of trees to end."""
+    """Exit on SIGINT or SIGTERM, from a thread: a handler would wait for a long call to end."""
     listener, speaker = socket.socketpair()
     speaker.setblocking(False)
     signal.set_wakeup_fd(speaker.detach())

@@ -28,7 +28,7 @@ PLACEMENT = {"device": "auto", "n_jobs": -1, "max_device_memory": None}
 
 
 class Value(click.ParamType):
-    """JSON, or None, True or False in any case, or else text. So 1 and 1.0 stay different."""
+    """Parses JSON, or None, True or False in any case, or else text. So 1 and 1.0 differ."""
 
     name = "value"
 
@@ -123,7 +123,7 @@ json_option = option("--json", "in_json", is_flag=True, help="Print the result a
 
 
 def take_dialect(options: dict[str, Any], notes: Mapping[str, Any] | None = None) -> Dialect:
-    """Removes its options. What meant no value in training still does."""
+    """Take the CSV options out of `options`. Text that meant missing in training still does."""
     dialect = Dialect(**{field.name: options.pop(field.name) for field in fields(Dialect)})
     if dialect.decimal == dialect.thousands:
         raise click.UsageError("--thousands and --decimal must differ.")

@@ -84,7 +84,7 @@ def _predictions(
         predicted = forest.predict(X).reshape(len(X), -1)
         yield from zip((f"prediction{suffix}" for suffix in suffixes), predicted.T, strict=True)
         if quantiles:
-            names = (f"quantile{suffix}_{level}" for suffix in suffixes for level in quantiles)
+            names = (f"quantile{suffix}_{q}" for suffix in suffixes for q in quantiles)
             yield from zip(names, forest.predict(X, quantiles).reshape(len(X), -1).T, strict=True)
         return
     for suffix, labels, shares in zip(suffixes, *_shares(forest, X), strict=True):
@@ -140,7 +140,7 @@ def evaluate(model: Path, data: str, in_json: bool, **rest: Any) -> None:
 
 
 def _class_numbers(forest: Any, y: NDArray[Any]) -> NDArray[np.int64]:
-    """-1 for a label that the model lacks."""
+    """Each label's place among the model's classes, or -1 if the model lacks it."""
     numbers = np.empty(y.shape, np.int64)
     for output, labels in enumerate(output_classes(forest)):
         number_of = {label: number for number, label in enumerate(labels.tolist())}

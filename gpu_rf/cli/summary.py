@@ -42,7 +42,7 @@ def describe(forest: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None:
-    """`describe`'s facts for a person, the columns first."""
+    """Print `describe`'s facts for a person, the columns first."""
     columns = facts["columns"]
     show_rows(
         [c["name"], c["type"] + _level_count(c)]

@@ -20,7 +20,7 @@ from gpu_rf.core.sampler import Weights
 from gpu_rf.core.summary import Summary
 from gpu_rf.core.values import value_dtype
 from gpu_rf.dask.allocator import reusing_memory
-from gpu_rf.dask.partitions import Partitions, checked_features, compute_together, whole
+from gpu_rf.dask.partitions import Partitions, checked_features, compute_together, joined
 from gpu_rf.dask.tasks import Future, merge_all, place, submit, worker_backend
 from gpu_rf.dask.worker_fit import WorkerFit
 from gpu_rf.data.inputs import (
@@ -37,13 +37,14 @@ from gpu_rf.training.plan import Plan, Recipe, hide_weightless
 
 
 def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: Any) -> Future:
-    """The future of a `WorkerFit`, for an X that is Dask's."""
+    """Bin a Dask X on the workers. Returns the future of a `WorkerFit`."""
     X_parts, y_parts, weight_parts = compute_together(client, checked_features(X), y, sample_weight)
     parts = Partitions(client, X_parts)
-    training_table(_outline(parts.shape), "cpu")
+    training_table(np.broadcast_to(np.float32(0), parts.shape), "cpu")  # Checks the shape.
     device, declared = recipe.placement.device, recipe.parameters["categorical_features"]
 
-    weights = submit(client, as_weights, whole(client, sample_weight, weight_parts), parts.shape[0])
+    given_weights = joined(client, sample_weight, weight_parts)
+    weights = submit(client, as_weights, given_weights, parts.shape[0])
     if recipe.earlier:
         schema = place(client, recipe.earlier.schema)
         dtype = submit(client, max, parts.map(_value_dtype, schema, device, recipe.owner))
@@ -53,7 +54,7 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
         schema = submit(client, TableSummary.finish, merge_all(client, merge, found))
         dtype = submit(client, getattr, schema, "dtype")
     sent = place(client, recipe)
-    plan = submit(client, _plan, sent, schema, parts.shape, whole(client, y, y_parts), weights)
+    plan = submit(client, _plan, sent, schema, parts.shape, joined(client, y, y_parts), weights)
     # Bad targets and parameters show before anything is binned. `class_weight` may be 0 too.
     own = _own_weights(client, submit(client, getattr, plan, "weights"), parts.rows)
 
@@ -66,9 +67,9 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
 def bin_here(
     client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: Any
 ) -> tuple[Future, Matrix]:
-    """The same for an X that is not Dask's, and its matrix. Only the codes leave this process."""
+    """Bin any other X here, and send only its codes. Returns that future, and X's matrix."""
     y, sample_weight = (
-        whole(client, values, parts).result() if parts else values
+        joined(client, values, parts).result() if parts else values
         for values, parts in zip(
             (y, sample_weight), compute_together(client, y, sample_weight), strict=True
         )
@@ -81,11 +82,6 @@ def bin_here(
     with backend.activate():
         codes = backend.encode_to_host(hidden)
     return place(client, WorkerFit(recipe, plan, codes)), matrix
-
-
-def _outline(shape: tuple[int, int]) -> NDArray[Any]:
-    """Stands for X where only its shape matters."""
-    return np.broadcast_to(np.float32(0), shape)
 
 
 def _own_weights(client: Any, weights: Future, shares: list[slice]) -> list[Future | None]:
@@ -104,7 +100,7 @@ def _summarise_table(part: Any, categorical: Any, device: str, weights: Weights)
 
 
 def _value_dtype(part: Any, schema: Schema, device: str, owner: str) -> str:
-    """A warm start may bring values of another precision than the schema's."""
+    """The dtype that a partition needs. In a warm start it may differ from the schema's."""
     matrix = training_matrix(schema, matching_table(schema, part, device, owner))
     return value_dtype(matrix.dtype).name
 

@@ -28,7 +28,7 @@ SETTINGS: dict[str, Any] = {
 
 
 def current_client() -> Any:
-    """None if there is none."""
+    """Dask's current client, or None."""
     try:
         return get_client()
     except ValueError:
@@ -45,7 +45,7 @@ def connect(address: str) -> Any:
 
 @contextmanager
 def client_for(placement: Placement) -> Iterator[tuple[Any, Placement]]:
-    """The current client, or a new cluster's for the while, and its workers' placement."""
+    """The current client, or else a temporary cluster's, and the placement for its workers."""
     if client := current_client():
         let_cupy_chunks_move(client)
         yield client, placement

@@ -15,7 +15,7 @@ import gpu_rf
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.dask.binning import bin_here, bin_partitions
 from gpu_rf.dask.clusters import client_for
-from gpu_rf.dask.partitions import as_array, checked_features, is_lazy, on_host, specimen
+from gpu_rf.dask.partitions import as_array, checked_features, is_lazy, made_up_rows, on_host
 from gpu_rf.dask.prediction import map_partitions
 from gpu_rf.dask.source import ClusterSource
 from gpu_rf.data.inputs import matching_table
@@ -27,7 +27,7 @@ from gpu_rf.training.sources import TreeSource
 
 
 class OnCluster(BaseForest):
-    """Goes before an ordinary estimator among a class's bases."""
+    """Makes an estimator fit and predict on a cluster. List it first among the bases."""
 
     _local: ClassVar[type[BaseForest]]
 
@@ -75,7 +75,7 @@ class OnCluster(BaseForest):
     def _predict_lazily(self, X: Any, walk: Walk, client: Any = None) -> Any:
         check_is_fitted(self)
         X = checked_features(X)
-        matching_table(self.schema_, specimen(X), "cpu", type(self).__name__)
+        matching_table(self.schema_, made_up_rows(X), "cpu", type(self).__name__)
         model = self._with_forest(self.forest_).to_local()
         # One row of missing values gives the result's dtype and shape.
         blank = np.full((1, self.n_features_in_), np.nan, np.float32)
@@ -88,7 +88,7 @@ class OnCluster(BaseForest):
         if not is_lazy(X):
             return super()._scoring_vectors(X, y, sample_weight)
         vectors = as_array(y), self.predict(X), as_array(sample_weight)
-        return self._matched(*dask.compute(*vectors, traverse=False))
+        return self._checked_vectors(*dask.compute(*vectors, traverse=False))
 
     def _walk_on_host(self, matrix: Matrix, walk: Walk) -> NDArray[Any]:
         if isinstance(matrix, _LazyRows):
@@ -98,6 +98,8 @@ class OnCluster(BaseForest):
 
 
 class _LazyRows(NamedTuple):
+    """A Dask X in place of the training matrix, with the client that can compute it."""
+
     X: Any
     client: Any
 

@@ -24,7 +24,7 @@ def is_lazy(values: Any) -> bool:
 
 
 def by_rows(values: Any) -> Any:
-    """With each row in one partition."""
+    """Rechunk an array, if need be, so that each row lies in one partition."""
     if isinstance(values, da.Array) and values.npartitions > values.numblocks[0]:
         return values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
     return values
@@ -49,7 +49,7 @@ def as_array(values: Any) -> Any:
     return values.map_partitions(_on_host) if is_frame else on_host(values)
 
 
-def specimen(X: Any) -> Any:
+def made_up_rows(X: Any) -> Any:
     """Made-up rows with X's columns. It computes nothing."""
     if isinstance(X, da.Array):
         return np.zeros((1, X.shape[1]))
@@ -59,7 +59,7 @@ def specimen(X: Any) -> Any:
 
 
 def compute_together(client: Any, *arguments: Any) -> list[list[Future]]:
-    """Each one's partitions, in order. There are none for an argument that is not Dask's."""
+    """Start computing the arguments. Returns each one's partitions: none if it is not Dask's."""
     lazy = {at: by_rows(values) for at, values in enumerate(arguments) if is_lazy(values)}
     held: dict[int, Any] = {}
     for are_arrays in (True, False):  # Dask can't optimise arrays and frames in one graph.
@@ -68,13 +68,13 @@ def compute_together(client: Any, *arguments: Any) -> list[list[Future]]:
     return [_futures(held[at]) if at in held else [] for at in range(len(arguments))]
 
 
-def whole(client: Any, values: Any, parts: list[Future]) -> Future:
-    """y or the weights, on one worker."""
+def joined(client: Any, values: Any, parts: list[Future]) -> Future:
+    """y or the weights as one array on a worker, from its `parts` if it is Dask's."""
     return submit(client, _concatenate, parts) if parts else place(client, to_host(values))
 
 
 class Partitions:
-    """Those of X that have rows. Work on one runs on the worker that holds it."""
+    """The partitions of X that have rows. Work on one runs on the worker that holds it."""
 
     def __init__(self, client: Any, parts: list[Future]) -> None:
         wait(parts)
@@ -95,7 +95,7 @@ class Partitions:
 
 
 def _futures(persisted: Any) -> list[Future]:
-    """A partition's key is a name and then its place."""
+    """The partitions in order. A key is a name and then the partition's place."""
     return sorted(futures_of(persisted), key=lambda future: future.key[1:])
 
 

@@ -18,12 +18,12 @@ MOST_TREES_IN_TASK = 32
 
 
 def share_size(n_trees: int, n_workers: int) -> int:
-    """Shares shrink as the trees run out, so that fast and slow workers finish together."""
+    """The trees for one task. It shrinks as they run out, so that workers finish together."""
     return min(MOST_TREES_IN_TASK, -(-n_trees // (2 * n_workers - 1)))
 
 
 class ClusterSource:
-    """`worker_fit` is the future of a `WorkerFit`. Workers may come and go while it works."""
+    """Grows trees on workers, which may come and go. `worker_fit` is a `WorkerFit`'s future."""
 
     def __init__(self, client: Any, recipe: Recipe, worker_fit: Future) -> None:
         self._client, self._recipe, self._worker_fit = client, recipe, worker_fit
@@ -41,7 +41,7 @@ class ClusterSource:
         return self._device_and_fingerprint[1]
 
     def grow(self, trees: range) -> Iterator[Forest]:
-        """Each worker has one task at a time, and gets the next when it is done."""
+        """Yield the trees in order. Each worker has one task at a time."""
         busy: dict[Future, str] = {}
         in_order: deque[Future] = deque()
         finished = as_completed()
@@ -74,7 +74,7 @@ class ClusterSource:
         return _ClusterScorer(self, n_kept, ends)
 
     def on_cluster(self, part: Forest) -> Future:
-        """A part that has just grown is still on its worker. Any other is sent."""
+        """The future of a part. One that has just grown is on its worker, and any other is sent."""
         latest, self._latest = self._latest, None
         return latest[1] if latest and latest[0] is part else place(self._client, part)
 
@@ -107,7 +107,7 @@ class ClusterSource:
 
 
 class _ClusterScorer:
-    """Scoring overlaps growth. It is waited for only at `window_ends`, where growth could stop."""
+    """Scores on one worker while trees grow. It waits only at `window_ends`, for an early stop."""
 
     def __init__(self, source: ClusterSource, n_kept: int, window_ends: set[int]) -> None:
         self._source, self._n_kept, self._window_ends = source, n_kept, window_ends

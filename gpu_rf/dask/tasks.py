@@ -30,7 +30,7 @@ def submit_at(
 
 
 def place(client: Any, value: Any) -> Future:
-    """Unlike a scattered value, this one stays with the scheduler too, and so can't be lost."""
+    """Send a value to the cluster. Unlike `scatter`, the scheduler keeps it, so none is lost."""
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**63}):
         return submit(client, _Parcel(value).open, key=f"place-{uuid4().hex}")
 
@@ -43,7 +43,7 @@ def merge_all(client: Any, merge: Callable[[list[Any]], Any], parts: list[Future
 
 
 def worker_backend(placement: Placement, matrix: Matrix = None) -> Backend:
-    """Unless `n_jobs` gives a count, the CPU backend has as many threads as this worker."""
+    """This worker's backend. On the CPU it has the worker's threads, unless `n_jobs` says."""
     if placement.n_jobs is None or placement.n_jobs < 0:
         placement = placement._replace(n_jobs=get_worker().state.nthreads)
     return placement.backend(matrix)

@@ -22,7 +22,7 @@ from gpu_rf.training.sources import LocalSource
 
 @dataclass(eq=False)
 class WorkerFit:
-    """The fields travel between workers. Each loads the codes for itself, when it needs them."""
+    """A fit's data. Only the fields travel: each worker loads the codes onto its own backend."""
 
     recipe: Recipe
     plan: Plan
@@ -53,7 +53,7 @@ class WorkerFit:
             return Forest.join(source.grow(trees))
 
     def score(self, n_kept: int, parts: list[Forest]) -> bool:
-        """Whether the score has levelled off. It takes all parts so far, and skips those it has."""
+        """Score those of `parts` that are new here. True if the score has levelled off."""
         with self._working() as source:
             self._scorer_after(source, n_kept, parts)
             return self._has_levelled

@@ -4,7 +4,6 @@ An array that a backend can read is neither scanned nor copied. Backends find in
 they read them.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,26 +22,21 @@ from gpu_rf.data.summary import TableSummary, merge, summarise
 from gpu_rf.data.tables import ArrayTable, SparseTable, Table, frame_table, text_levels
 from gpu_rf.data.targets import TextLabels
 from gpu_rf.limits import MAX_FEATURES, MAX_ROWS
-from gpu_rf.row_sources import RowSource, SparseRows, as_row_source, binning_rows, numbered_chunks
+from gpu_rf.row_sources import (
+    ChangedRows,
+    RowSource,
+    SparseRows,
+    as_row_source,
+    binning_rows,
+    numbered_chunks,
+)
 
 READABLE_DTYPES = frozenset(np.dtype(code) for code in "?fd" + np.typecodes["AllInteger"])
 Tabular = Table | RowSource | ParquetTable
 
 
-class RenumberedRows:
-    """A source of rows, with level numbers in place of the levels."""
-
-    def __init__(self, source: RowSource, schema: Schema) -> None:
-        self.shape, self.dtype = source.shape, value_dtype(source.dtype)
-        self._source, self._schema = source, schema
-
-    def chunks(self, max_rows: int) -> Iterator[NDArray[Any]]:
-        for chunk in self._source.chunks(max_rows):
-            yield self._schema.matrix(ArrayTable(chunk)).astype(self.dtype, copy=False)
-
-
 def read_table(X: Any, device: str = "cpu", may_hold_text: bool = True) -> Table:
-    """A data frame or a dense array. One on a GPU stays there if `device` can read it."""
+    """Read a data frame or a dense array. One on a GPU stays there if `device` can read it."""
     if type(X) is np.ndarray and _is_readable(X):
         return ArrayTable(X)
     if frame := frame_table(X):
@@ -65,16 +59,10 @@ def training_table(X: Any, device: str, categorical_features: Any = None) -> Tab
     return table
 
 
-def learn_schema(
-    table: Tabular, categorical_features: Any, weights: NDArray[np.float64] | None
-) -> Schema:
-    return summarise_table(table, categorical_features, weights).finish()
-
-
 def summarise_table(
     table: Tabular, categorical_features: Any, weights: NDArray[np.float64] | None
 ) -> TableSummary:
-    """Rows of weight 0 add no levels."""
+    """Find each column's kind, and count its levels. Rows of weight 0 add no levels."""
     counted = None if weights is None else weights > 0
     if isinstance(table, ParquetTable):
         return summarise_parquet(table, categorical_features, counted)
@@ -96,7 +84,10 @@ def training_matrix(schema: Schema, table: Tabular) -> Matrix:
         return ParquetRows(table, schema)
     if not isinstance(table, RowSource):
         return schema.matrix(table)
-    return RenumberedRows(table, schema) if schema.kinds else table
+    if not schema.kinds:
+        return table
+    dtype = value_dtype(table.dtype)
+    return ChangedRows(table, lambda _, chunk: schema.matrix(ArrayTable(chunk)), table.shape, dtype)
 
 
 def matching_table(schema: Schema, X: Any, device: str, owner: str) -> Tabular:
@@ -127,7 +118,7 @@ def prediction_matrix(schema: Schema, X: Any, device: str, owner: str) -> Matrix
 
 
 def as_targets(y: Any, n_rows: int) -> NDArray[Any]:
-    """(rows,) or (rows, outputs), on the host, in the type that it was given in."""
+    """Check y. It comes back as (rows,) or (rows, outputs), on the host, in its own dtype."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, str):
@@ -146,7 +137,7 @@ def as_targets(y: Any, n_rows: int) -> NDArray[Any]:
 
 
 def as_labels(y: Any, n_rows: int) -> NDArray[Any] | TextLabels:
-    """`as_targets`, for `encode_outputs` alone."""
+    """As `as_targets`, but a frame's column of text stays factorised, for `encode_outputs`."""
     if not isinstance(y, np.ndarray) and (found := text_levels(y)):
         _check_length(found.codes, "y", n_rows)
         return TextLabels(found)
@@ -154,7 +145,7 @@ def as_labels(y: Any, n_rows: int) -> NDArray[Any] | TextLabels:
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
-    """A copy on the host. One number stands for the same weight in every row."""
+    """Check the weights, and copy them to the host. One number is the weight of every row."""
     if sample_weight is None:
         return None
     weights = _host_array(sample_weight, "sample_weight").astype(np.float64)
@@ -217,7 +208,7 @@ def _convert(X: Any) -> NDArray[Any]:
 
 
 def _from_host_tensor(values: Any) -> Any:
-    """NumPy reads a tensor that offers only DLPack as one opaque object, unless told."""
+    """Convert a tensor that offers only DLPack, which NumPy would read as one opaque object."""
     only_dlpack = hasattr(type(values), "__dlpack__") and not hasattr(values, "__array__")
     return np.from_dlpack(values) if only_dlpack else values
 

@@ -17,7 +17,7 @@ FEWEST_ROWS = 4096
 
 
 class ParquetRows:
-    """The table must have the schema's columns. By default, `dtype` is that of its whole matrix."""
+    """A table with the schema's columns, as a `RowSource`. By default `dtype` holds every value."""
 
     def __init__(self, table: ParquetTable, schema: Schema, dtype: DTypeLike | None = None) -> None:
         self._table, self._schema = table, schema
@@ -28,7 +28,7 @@ class ParquetRows:
             yield self._schema.matrix(table).astype(self.dtype, copy=False)
 
     def _whole_dtype(self) -> str:
-        """A warm start may bring values that the schema has not seen."""
+        """The dtype that holds every value. A warm start may bring some the schema has not seen."""
         schema, table = self._schema, self._table
         unsure = [
             field.name

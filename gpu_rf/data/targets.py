@@ -110,7 +110,7 @@ def _among(known: Labels, classes: Labels, indices: ClassIndices) -> tuple[Label
 
 
 def _encode_by_offset(y: Labels, low: Any) -> tuple[Labels, ClassIndices]:
-    """For integers that lie close together. Wrap-around leaves their differences right."""
+    """Encode integers that lie close together. Wrap-around leaves their differences right."""
     offsets = np.subtract(y, low, dtype=np.uint16, casting="unsafe")
     n_offsets = int(offsets.max()) + 1
     present = np.flatnonzero(np.bincount(offsets)) if n_offsets > 2 else np.arange(n_offsets)
@@ -136,7 +136,7 @@ def _encode_by_search(y: Labels) -> tuple[Labels, ClassIndices]:
 
 
 def _encode_by_hash(y: Labels) -> tuple[Labels, ClassIndices]:
-    """For Python objects, which are slow to compare."""
+    """Encode Python objects through a dict, since they are slow to compare."""
     try:
         distinct = set(y)
         classes = np.fromiter(distinct, object, len(distinct))

@@ -1,29 +1,35 @@
-"""What the estimators share. They hold parameters and fitted attributes, and call down."""
+"""The base class of the estimators. fitting.py fits one, and prediction.py predicts with one."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import to_host
-from gpu_rf.data.inputs import as_targets, as_weights
+from gpu_rf.core.sampler import Sampler
+from gpu_rf.data.inputs import as_targets, as_weights, read_table
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.estimators.fitting import fit_estimator
-from gpu_rf.estimators.inspection import InspectionMixin
 from gpu_rf.estimators.prediction import FittedForest, PredictorCache, Walk
 from gpu_rf.estimators.stored import StoredForest
+from gpu_rf.estimators.tree_views import TreeViews
+from gpu_rf.forest import Forest
+from gpu_rf.inspection.model import Model
+from gpu_rf.inspection.paths import paths_to
+from gpu_rf.io.export import to_onnx, to_sklearn, to_treelite
 from gpu_rf.training.placement import Placement
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.sources import LocalSource, TreeSource
 
 
-class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator):
+class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
     """A subclass declares the parameters, and offers the predictions.
 
     All fitted state is plain data, except `_predictors`, which is made again when it is needed.
@@ -31,6 +37,7 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
 
     _predicts_classes: ClassVar[bool] = False
     _random_thresholds: ClassVar[bool] = False
+    _view_class: ClassVar[type | None] = None  # for `_with_forest`, if not the estimator's own
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest. If that fails or is interrupted, the estimator stays as it was.
@@ -59,6 +66,65 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
         columns = list(self.schema_.levels)
         return np.isin(np.arange(self.n_features_in_), columns) if columns else None
 
+    @property
+    def estimators_(self) -> TreeViews:
+        """The trees, as views that predict, print and draw as scikit-learn's trees do."""
+        check_is_fitted(self)
+        return TreeViews(self)
+
+    @property
+    def estimators_samples_(self) -> list[NDArray[np.int32]]:
+        """Per tree: its rows, ascending, each as often as it was drawn. Drawn anew on each use."""
+        check_is_fitted(self)
+        if not self.same_bags_:
+            raise AttributeError("A warm start changed the rows or how they are drawn.")
+        sampler = Sampler.of(self.rules_, self.n_rows_, self.row_weights_)
+        return list(sampler.samples(range(self.forest_.n_trees)))
+
+    def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, NDArray[np.int64]]:
+        """A (rows, nodes) matrix on the host, with a 1 for each node that a row passes.
+
+        Tree `t` has its columns `bounds[t]` up to `bounds[t + 1]`. Returns the matrix and `bounds`.
+        """
+        leaves, forest = to_host(self.apply(X)), self.forest_
+        return paths_to(forest, leaves), np.append(forest.roots(), forest.n_nodes)
+
+    def predict_trees(self, X: Any) -> Any:
+        """Each tree's prediction, as float64, where X lies.
+
+        A regressor gives (rows, trees) means, or (rows, trees, outputs). A classifier gives
+        (rows, trees, classes) shares, with the classes of several outputs end to end.
+        """
+        return self._predict(X, lambda predictor, matrix: predictor.predict_trees(matrix))
+
+    def to_sklearn(self, *, float32_rows: bool = False) -> Any:
+        """scikit-learn's forest of the same name, with these trees. It does not need gpu-rf.
+
+        scikit-learn rounds X to float32, so thresholds that need float64 are refused, unless
+        `float32_rows` says that X will be float32 anyway.
+        """
+        return to_sklearn(self, float32_rows=float32_rows)
+
+    def to_onnx(self, *, dtype: DTypeLike = np.float64) -> Any:
+        """An `onnx.ModelProto` that takes rows of `dtype`. It needs the `onnx` extra."""
+        return to_onnx(self, dtype=dtype)
+
+    def to_treelite(self) -> Any:
+        """A `treelite.Model`. It needs the `treelite` extra."""
+        return to_treelite(self)
+
+    def export_matrix(self, X: Any) -> NDArray[np.float64]:
+        """A frame or dense array on the host, as the ONNX and Treelite models take it."""
+        if sparse.issparse(X):
+            raise ValueError("export_matrix() takes dense rows. Pass X.toarray().")
+        model = Model.of(self)
+        matrix = self.schema_.matrix(read_table(X, "cpu", may_hold_text=True))
+        matrix = np.array(matrix, np.float64, order="C")
+        for feature in model.levels:
+            numbers = np.append(model.level_numbers(feature), np.nan)
+            matrix[:, feature] = numbers[np.nan_to_num(matrix[:, feature], nan=-1).astype(np.intp)]
+        return matrix
+
     @contextmanager
     def _open_source(
         self, recipe: Recipe, X: Any, y: Any, sample_weight: Any
@@ -70,11 +136,26 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
             yield LocalSource(recipe, plan, plan.encode(backend, matrix), backend.name), matrix
 
     def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:
-        """Add what the trainer does not give, once the estimator has its new trees."""
+        """Set up what the estimator needs beside its new trees."""
         self._predictors = PredictorCache()
 
+    def _with_forest(self, forest: Forest) -> Any:
+        """An estimator that reads X as this one does, and predicts with `forest`."""
+        other: Any = object.__new__(self._view_class or type(self))
+        # It keeps nothing for each training row, so that a view pickles small.
+        by_row = ("oob_prediction_", "oob_decision_function_", "leaves_", "targets_")
+        vars(other).update(
+            {name: value for name, value in vars(self).items() if name not in by_row},
+            row_weights_=None,
+            same_bags_=False,
+            forest_=forest,
+            n_estimators_=forest.n_trees,
+            _predictors=PredictorCache(self._predictors.stored_device),
+        )
+        return other
+
     def _keep_parameters(self, arguments: Mapping[str, Any]) -> None:
-        """scikit-learn reads a constructor's signature, and wants each argument kept as given."""
+        """Store each of a constructor's arguments as given, as scikit-learn requires."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _placement(self) -> Placement:
@@ -84,6 +165,7 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
         return FittedForest.of(self).predict(X, walk)
 
     def _walk_on_host(self, matrix: Matrix, walk: Walk) -> NDArray[Any]:
+        """As `_predict`, for the matrix that `_open_source` gave."""
         return to_host(FittedForest.of(self).walk(matrix, walk))
 
     def _scoring_vectors(
@@ -91,10 +173,10 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
     ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]:
         """The true targets, the predicted ones and the weights, on the host."""
         X, y, sample_weight = named_columns(X, y, sample_weight)
-        return self._matched(y, to_host(self.predict(X)), sample_weight)
+        return self._checked_vectors(y, to_host(self.predict(X)), sample_weight)
 
     @staticmethod
-    def _matched(
+    def _checked_vectors(
         y: Any, predicted: NDArray[Any], sample_weight: Any
     ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]:
         y = as_targets(y, len(predicted))
@@ -112,7 +194,7 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
         return iter(self.estimators_)
 
     def __bool__(self) -> bool:
-        """Or else `if estimator` would ask for the length of one that has no trees yet."""
+        """Always true. By default it would call `len`, which raises before a fit."""
         return True
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -122,3 +204,8 @@ class BaseForest(InspectionMixin, StoredForest, MultiOutputMixin, BaseEstimator)
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+
+def require_forest(forest: Any) -> None:
+    if not isinstance(forest, BaseForest):
+        raise TypeError(f"`forest` must be a gpu-rf forest, not a {type(forest).__name__}.")

@@ -195,12 +195,12 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
 
     @staticmethod
     def _logarithm(shares: Any) -> Any:
-        """On the host, since a GPU's logarithm may differ in the last bit."""
+        """Take the logarithm on the host, since a GPU's may differ in the last bit."""
         with np.errstate(divide="ignore"):
             return as_result(np.log(to_host(shares)), shares)
 
     def _by_output(self, X: Any, walk: Walk) -> Any:
-        """What `walk` finds for each class, with several outputs' classes set apart."""
+        """Run `walk`, which gives (rows, classes). With several outputs, split that into a list."""
         by_class = self._predict(X, walk)
         if self.n_outputs_ == 1:
             return by_class

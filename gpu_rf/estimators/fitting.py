@@ -43,7 +43,7 @@ def fit_estimator(
     checkpoint: TreeStore | None = None,
     progress: Progress | None = None,
 ) -> None:
-    """What an estimator's `fit` does. `progress` takes the place of its own bar."""
+    """Do what an estimator's `fit` does. `checkpoint` and `progress` are as for `train`."""
     is_fitted = hasattr(estimator, "forest_")
     earlier = fit_of(estimator) if flag(vars(estimator), "warm_start") and is_fitted else None
     recipe = recipe_of(estimator, earlier)
@@ -78,7 +78,7 @@ def recipe_of(estimator: Any, earlier: Fit | None = None) -> Recipe:
 
 
 def fit_of(estimator: Any) -> Fit:
-    """A fitted estimator's attributes as a record, less its scores."""
+    """Gather a fitted estimator's attributes into a `Fit`, without its scores."""
     plan = Plan(
         schema=estimator.schema_,
         classes=output_classes(estimator),
@@ -149,7 +149,7 @@ def _attributes(fit: Fit) -> dict[str, Any]:
 
 
 def _score_attributes(draft: Any, plan: Plan, scores: Scores, matrix: Matrix) -> dict[str, Any]:
-    """Shaped as scikit-learn's."""
+    """The out-of-bag attributes, in scikit-learn's shapes."""
     found, is_unseen = scores.predictions, np.isnan(scores.predictions[:, 0])
     if plan.weights is not None and not plan.weights.all():
         # Rows of weight 0 have no codes and are in no bag, so the whole forest predicts them.

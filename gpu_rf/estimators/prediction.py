@@ -1,4 +1,4 @@
-"""How a fitted estimator reaches its predictors, for itself and for the analyses."""
+"""Predict with a fitted estimator: read X, choose a backend, and reuse its predictor."""
 
 import threading
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from gpu_rf.limits import MAX_ROWS
 from gpu_rf.row_sources import map_chunks
 from gpu_rf.training.placement import Placement
 
-# Takes rows down the trees, and gives a result for each.
+# Calls one of a predictor's methods on a matrix, such as `predict_mean`.
 Walk = Callable[[Predictor, Matrix], Any]
 
 
@@ -33,7 +33,7 @@ class PredictorCache:
 
     def __init__(self, stored_device: str | None = None) -> None:
         self.stored_device = stored_device
-        self._stand_in: str | None = None
+        self._usable_device: str | None = None
         self._made_for: tuple[Forest, Placement] | None = None
         self._predictors: dict[str, tuple[Backend, Predictor]] = {}
         self._lock = threading.Lock()
@@ -42,13 +42,13 @@ class PredictorCache:
         """`placement`, with "auto" for a stored device that can't be used here."""
         if placement.device != self.stored_device:
             return placement
-        if self._stand_in is None:
+        if self._usable_device is None:
             try:
                 placement.backend(None)
-                self._stand_in = placement.device
+                self._usable_device = placement.device
             except GpuUnavailableError:
-                self._stand_in = "auto"
-        return placement._replace(device=self._stand_in)
+                self._usable_device = "auto"
+        return placement._replace(device=self._usable_device)
 
     def get(
         self, forest: Forest, placement: Placement, matrix: Matrix
@@ -98,7 +98,7 @@ class FittedForest(NamedTuple):
 
     @giving_back_memory()
     def predict(self, X: Any, walk: Walk) -> Any:
-        """What `walk` finds for a caller's X, where X lies."""
+        """Run `walk` on a caller's X. The result is on X's device."""
         return as_result(self.walk(self.matrix(X), walk), X)
 
     def walk(self, matrix: Matrix, walk: Walk) -> Any:

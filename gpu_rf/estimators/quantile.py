@@ -33,6 +33,8 @@ class QuantileForestRegressor(RandomForestRegressor):
         The training targets, as float64.
     """
 
+    _view_class = RandomForestRegressor  # A view keeps no training rows, so it predicts only means.
+
     def predict(self, X: Any, quantiles: ArrayLike | None = None) -> Any:
         """float64, where X lies: the mean, or else these quantiles of y, each from 0 to 1.
 
@@ -88,10 +90,6 @@ class QuantileForestRegressor(RandomForestRegressor):
 
     def _shaped(self, found: Any, asked: NDArray[np.float64]) -> Any:
         return found.reshape((found.shape[0], *self.targets_.shape[1:], *asked.shape))
-
-    def _class_of_parts(self) -> type:
-        """Some of the trees predict only their mean."""
-        return RandomForestRegressor
 
 
 def checked_quantiles(quantiles: Any) -> NDArray[np.float64]:

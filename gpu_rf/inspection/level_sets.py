@@ -36,7 +36,7 @@ class LevelSets:
         return np.where(left, self.cut - self.first, self.end - self.cut)
 
     def members(self, left: NDArray[np.bool_]) -> Ints:
-        """Those levels, split after split."""
+        """The levels that go to the given side, split after split."""
         sizes = self.sizes(left)
         shifts = np.where(left, self.cut, self.end) - np.cumsum(sizes)
         return self.order[np.arange(sizes.sum()) + np.repeat(shifts, sizes)]

@@ -21,7 +21,7 @@ def output_classes(estimator: Any) -> list[NDArray[Any]]:
 
 @dataclass(frozen=True)
 class Model:
-    """The trees, and what their numbers stand for."""
+    """A forest, with the labels, levels and feature names that its numbers stand for."""
 
     forest: Forest
     labels: list[NDArray[Any]]  # per output; none for regression
@@ -45,7 +45,7 @@ class Model:
         return f"feature_{feature}" if self.feature_names is None else self.feature_names[feature]
 
     def level_numbers(self, feature: int) -> NDArray[np.float64]:
-        """What stands for each level in a matrix: a number itself, or else its place."""
+        """Each level's value in an exported model's X: itself if all are numbers, or its place."""
         levels = self.levels[feature]
         if levels.dtype.kind not in "biuf":
             return np.arange(len(levels), dtype=np.float64)

@@ -13,8 +13,8 @@ _PATHS_AT_ONCE = 2**16
 def paths_to(forest: Forest, leaves: NDArray[np.int64]) -> sparse.csr_matrix:
     """(rows, nodes) with a 1 on each path. `leaves` is (rows, trees), as `apply` gives it."""
     path_length = np.ones(forest.n_nodes, np.int64)
-    for depth, level in enumerate(forest.splits_by_depth(), 1):
-        path_length[level.children()] = depth + 1
+    for depth, splits in enumerate(forest.splits_by_depth(), 1):
+        path_length[splits.children()] = depth + 1
     last_nodes = (leaves + forest.roots()).ravel()
     bounds = np.concatenate([[0], np.cumsum(path_length[last_nodes])])
     index_dtype = np.int32 if max(bounds[-1], forest.n_nodes) < 2**31 else np.int64

@@ -12,7 +12,7 @@ from gpu_rf.inspection.model import Model
 
 
 def tree_text(model: Model, max_depth: int | None, max_levels: int | None) -> str:
-    """`model` has one tree. Each limit may be None."""
+    """The rules of `model`'s only tree, a line for each node. Each limit may be None."""
     tree, sets = model.forest, LevelSets(model.forest)
     split_of, describe = np.cumsum(tree.is_split) - 1, _node_describer(model, max_depth)
 
@@ -47,7 +47,7 @@ def tree_text(model: Model, max_depth: int | None, max_levels: int | None) -> st
 
 
 def _node_describer(model: Model, max_depth: int | None) -> Callable[[int], str]:
-    """For the nodes that end a printed branch."""
+    """A function that words the prediction of a node that ends a printed branch."""
     tree = model.forest
     values: Any = _class_weights_at_ends(tree, max_depth) if model.labels else tree.node_means()
     ends = np.cumsum(tree.classes_per_output)

@@ -23,13 +23,13 @@ def weigh_classes(
     given = np.ones(len(indices)) if sample_weight is None else sample_weight / sample_weight.max()
     weights = given.copy()
     outputs = indices.reshape(len(indices), -1).T
-    rules = _by_output(class_weight, len(classes))
-    for rule, labels, output in zip(rules, classes, outputs, strict=True):
-        if isinstance(rule, str):
+    settings = _by_output(class_weight, len(classes))
+    for setting, labels, output in zip(settings, classes, outputs, strict=True):
+        if isinstance(setting, str):
             totals = np.bincount(output, given, len(labels))
             by_class = totals[totals > 0].min() / np.where(totals > 0, totals, np.inf)
         else:
-            by_class = _named_weights(rule, labels)
+            by_class = _named_weights(setting, labels)
         weights *= by_class[output]
         if not weights.any():
             raise ValueError("class_weight and sample_weight leave every row with zero weight.")
@@ -40,20 +40,20 @@ def weigh_classes(
 def _by_output(class_weight: Any, n_outputs: int) -> Sequence[Any]:
     if isinstance(class_weight, str) and class_weight in PRESETS:
         return [class_weight] * n_outputs
-    rules = [class_weight] if isinstance(class_weight, Mapping) else class_weight
-    if not (isinstance(rules, list | tuple) and all(isinstance(rule, Mapping) for rule in rules)):
+    settings = [class_weight] if isinstance(class_weight, Mapping) else class_weight
+    if not (isinstance(settings, list | tuple) and all(isinstance(s, Mapping) for s in settings)):
         expected = "None, 'balanced', 'balanced_subsample', a dict or a list of dicts"
         refuse("class_weight", class_weight, expected)
-    if len(rules) != n_outputs:
+    if len(settings) != n_outputs:
         raise ValueError(
             "The number of elements in class_weight should match the number of outputs: give a "
-            f"list of {n_outputs} dicts, not {len(rules)}."
+            f"list of {n_outputs} dicts, not {len(settings)}."
         )
-    return rules
+    return settings
 
 
 def _named_weights(weight_of: Mapping[Any, Any], labels: Labels) -> Weights:
-    """scikit-learn's `compute_class_weight` would look up the label "007" as 7."""
+    """Each label's weight. scikit-learn's `compute_class_weight` would look up "007" as 7."""
     keys = labels.tolist()
     unweighted = [label for label in keys if label not in weight_of]
     if unweighted and len(keys) - len(unweighted) != len(weight_of):

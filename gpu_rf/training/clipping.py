@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 
 
 def clip_leaves(forest: Forest, monotonic: tuple[int, ...]) -> Forest:
-    """`monotonic` has -1, 0 or 1 for each feature. It constrains the mean, or class 1's share."""
+    """Clip each leaf's mean, or class 1's share. `monotonic` has each feature's -1, 0 or 1."""
     if forest.n_outputs > 1 or forest.n_classes > 2:
         raise ValueError("Monotonic constraints need one output, with at most two classes.")
     if forest.n_classes == 0:

@@ -52,7 +52,7 @@ def grow_batches(grower: Grower, trees: range) -> Iterator[Forest]:
 
 
 def grow_forest(grower: Grower, trees: range) -> Forest:
-    """Grow the trees with these numbers."""
+    """Grow the trees with these numbers, and join them. For tests and benchmarks."""
     return Forest.join(grow_batches(grower, trees))
 
 

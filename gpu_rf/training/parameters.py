@@ -43,7 +43,7 @@ def growth_rules(
     schema: Schema,
     classes_per_output: Sequence[int],
 ) -> GrowthRules:
-    """The rules for data of this shape. Sizes past its reach are clipped, so all fit 32 bits.
+    """Check the growth parameters for data of this shape. Sizes are clipped, so all fit 32 bits.
 
     `n_rows` leaves out the rows of weight 0. A regressor's outputs each have 0 classes.
     """
@@ -73,7 +73,7 @@ def growth_rules(
 
 
 def balances_bags(parameters: Mapping[str, Any]) -> bool:
-    """Without bootstrap every bag is the whole data, which the rows' own weights can balance."""
+    """Whether to balance classes in each bag. Without bootstrap, the rows' weights do it."""
     class_weight = parameters.get("class_weight")
     is_asked = isinstance(class_weight, str) and class_weight == "balanced_subsample"
     return is_asked and flag(parameters, "bootstrap")
@@ -133,7 +133,7 @@ def job_count(n_jobs: Any) -> int | None:
 
 
 def memory_budget(max_device_memory: Any) -> int | None:
-    """The budget in bytes."""
+    """`max_device_memory` in bytes."""
     if max_device_memory is None:
         return None
     size = max_device_memory

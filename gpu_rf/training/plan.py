@@ -1,6 +1,6 @@
 """From an estimator's parameters and the caller's data to the plan of one fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,15 +18,15 @@ from gpu_rf.data.inputs import (
     as_labels,
     as_targets,
     as_weights,
-    learn_schema,
     matching_table,
+    summarise_table,
     training_matrix,
     training_table,
 )
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.data.schema import Schema
 from gpu_rf.data.targets import Labels, check_counts, encode_outputs, regression_targets
-from gpu_rf.row_sources import ArrayRows, RowSource, numbered_chunks
+from gpu_rf.row_sources import ArrayRows, ChangedRows
 from gpu_rf.training.class_weights import weigh_classes
 from gpu_rf.training.parameters import balances_bags, growth_rules
 from gpu_rf.training.placement import Placement
@@ -54,7 +54,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What an estimator asks of a fit, checked as far as can be without the data."""
+    """An estimator's parameters for one fit, checked as far as can be without the data."""
 
     owner: str  # the estimator's name, for messages
     parameters: Mapping[str, Any]
@@ -66,23 +66,24 @@ class Recipe:
     validation: Validation
     voting: Voting
     placement: Placement
-    earlier: Plan | None  # that of the trees that a warm start keeps
+    earlier: Plan | None  # the plan of the trees that a warm start keeps
 
     def plan_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Plan, Matrix]:
         """Check the arguments of `fit`. Returns the plan, and X as a backend takes it."""
         X, y, sample_weight = named_columns(X, y, sample_weight)
         device, declared = self.placement.device, self.parameters["categorical_features"]
-        if self.earlier:
-            table = matching_table(self.earlier.schema, X, device, self.owner)
+        kept = self.earlier.schema if self.earlier else None
+        if kept:
+            table = matching_table(kept, X, device, self.owner)
         else:
             table = training_table(X, device, declared)
         weights = as_weights(sample_weight, table.shape[0])
-        schema = self.earlier.schema if self.earlier else learn_schema(table, declared, weights)
+        schema = kept or summarise_table(table, declared, weights).finish()
         matrix = training_matrix(schema, table)
         return self.plan_with(schema, matrix.shape[0], y, weights), matrix
 
     def plan_with(self, schema: Schema, n_rows: int, y: Any, weights: Weights) -> Plan:
-        """The plan, once X's schema is known and the weights are checked."""
+        """Check y and make the plan, once X's schema is known and the weights are checked."""
         classes, targets, weights = self._read_targets(y, n_rows, weights)
         rules = self._rules(schema, classes, targets, weights)
         earlier = self.earlier
@@ -94,7 +95,7 @@ class Recipe:
         return Plan(schema, classes, rules, n_rows, weights, same_bags, targets)
 
     def replan(self, plan: Plan, schema: Schema) -> Plan:
-        """This recipe's plan for the rows and targets of another, and these columns."""
+        """A plan for other columns, with `plan`'s rows and targets and this recipe's rules."""
         rules = self._rules(schema, plan.classes, plan.targets, plan.weights)
         return replace(plan, schema=schema, rules=rules)
 
@@ -131,23 +132,17 @@ class Recipe:
 
 
 def hide_weightless(matrix: Matrix, weights: Weights) -> Matrix:
-    """Rows of weight 0 become missing values, which take no codes and so move no bucket."""
+    """Make the rows of weight 0 missing values, so that they have no effect on the binning."""
     if weights is None or weights.all():
         return matrix
     if is_on_gpu(matrix):
         host = to_host(matrix).astype(value_dtype(matrix.dtype), copy=False)
         host[weights == 0] = np.nan
         return as_matrix(as_result(host, matrix))
-    return _HiddenRows(
-        ArrayRows(matrix) if isinstance(matrix, np.ndarray) else matrix, weights == 0
-    )
+    source = ArrayRows(matrix) if isinstance(matrix, np.ndarray) else matrix
+    dtype, is_hidden = value_dtype(source.dtype), weights[:, None] == 0
 
+    def hide(rows: slice, chunk: NDArray[Any]) -> NDArray[Any]:
+        return np.where(is_hidden[rows], dtype.type(np.nan), chunk)
 
-class _HiddenRows:
-    def __init__(self, source: RowSource, is_hidden: NDArray[np.bool_]) -> None:
-        self.shape, self.dtype = source.shape, value_dtype(source.dtype)
-        self._source, self._is_hidden = source, is_hidden
-
-    def chunks(self, max_rows: int) -> Iterator[NDArray[Any]]:
-        for rows, chunk in numbered_chunks(self._source, max_rows):
-            yield np.where(self._is_hidden[rows, None], self.dtype.type(np.nan), chunk)
+    return ChangedRows(source, hide, source.shape, dtype)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gpu_rf.forest import Forest
 
-# A score drops bits, and a branch that gains exactly its price must still go.
+# Gains are rounded, and a branch that gains exactly its price must still be pruned.
 _PRICE_SLACK = 1 + 2.0**-18
 
 
@@ -24,7 +24,7 @@ def best_first_splits(forest: Forest, most_splits: int) -> NDArray[np.bool_]:
     contenders = np.flatnonzero(is_contender)
     n_contenders = len(contenders)
     place = np.cumsum(is_contender) - 1
-    levels = [place[splits[is_contender[splits]]] for splits, _, _ in forest.splits_by_depth()]
+    by_depth = [place[splits[is_contender[splits]]] for splits, _, _ in forest.splits_by_depth()]
 
     # After the contenders comes one gate for each tree, above its root.
     gain = np.concatenate([forest.gain[contenders], np.full(forest.n_trees, -np.inf)])
@@ -37,22 +37,22 @@ def best_first_splits(forest: Forest, most_splits: int) -> NDArray[np.bool_]:
         gate[climbing] = gate[gate[climbing]]
 
     size = np.ones(len(gain), np.int64)
-    for level in reversed(levels):
-        np.add.at(size, gate[level], size[level])
+    for at in reversed(by_depth):
+        np.add.at(size, gate[at], size[at])
     order = np.lexsort((-gain[:n_contenders], gate))
     size_before = np.cumsum(size[order]) - size[order]
     turn = np.zeros(len(gain), np.int64)
     turn[order] = 1 + size_before - size_before[np.searchsorted(gate[order], gate[order])]
-    for level in levels:
-        turn[level] += turn[gate[level]]
+    for at in by_depth:
+        turn[at] += turn[gate[at]]
     is_contender[contenders] = turn[:n_contenders] <= most_splits
     return is_contender
 
 
 def _contenders(forest: Forest, most_splits: int) -> NDArray[np.bool_]:
-    """Per split: whether fewer than `most_splits` have a greater least gain on their paths.
+    """Per split: whether it could be among the first `most_splits`. The rest need no sorting.
 
-    Those come earlier, so this spares most splits the sort.
+    A split is made after all those whose path from the root has a greater least gain.
     """
     path_gain = np.full(forest.n_nodes, np.inf)
     for splits, nodes, left in forest.splits_by_depth():

@@ -12,9 +12,9 @@ from gpu_rf.forest import Forest
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.validation import Metric
 
-# A class is out of reach if no row of it has this chance to be left out of a tree, and the whole
-# forest is not expected to leave out even one.
-RARELY = 0.05
+# A class counts as never out of bag if no row of it has this chance to be left out of a tree, and
+# the whole forest is not expected to leave out even one.
+LEAST_CHANCE = 0.05
 
 
 class NeverOutOfBagError(ValueError):
@@ -33,7 +33,7 @@ class Scorer(Protocol):
     def scores(self) -> Scores: ...
 
 
-def check_reach(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
+def require_left_out_rows(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
     """Refuse bags that will leave out no row of some class, or no row at all."""
     n_rows, weights, classes = plan.n_rows, plan.weights, plan.classes
     shares = np.full(1, 1 / n_rows) if weights is None else weights / weights.max()
@@ -42,7 +42,7 @@ def check_reach(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
     chances = left_out_chances(plan.rules, shares)
     with np.errstate(divide="ignore", under="ignore"):
         ever = -np.expm1(n_trees * np.log1p(-chances))
-    if chances.max() < RARELY and ever.mean() * n_rows < 1:
+    if chances.max() < LEAST_CHANCE and ever.mean() * n_rows < 1:
         raise NeverOutOfBagError(
             f"With {held_out.sampler.bag_weight:,} draws a tree from {n_rows:,} sample(s), no row "
             "is ever out of bag. Use a smaller max_samples."
@@ -52,7 +52,7 @@ def check_reach(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
     rows_classes, labels = held_out.row_values.ravel(), [x for own in classes for x in own.tolist()]
     weight, expected, likely = (
         np.bincount(rows_classes, by_row.repeat(held_out.n_outputs), len(labels))
-        for by_row in (shares, ever, chances >= RARELY)
+        for by_row in (shares, ever, chances >= LEAST_CHANCE)
     )
     if (is_lost := (weight > 0) & (expected < 1) & (likely == 0)).any():
         raise NeverOutOfBagError(
@@ -63,13 +63,13 @@ def check_reach(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
 
 
 class OutOfBagScorer:
-    """Works on codes in this process. It stops no fit within its first `n_kept` trees."""
+    """Scores trees on codes in this process. It stops no fit within its first `n_kept` trees."""
 
     def __init__(self, recipe: Recipe, plan: Plan, codes: Codes, n_kept: int) -> None:
         self._validation, self._codes, self._n_kept = recipe.validation, codes, n_kept
         self._targets, self._classes = plan.targets.reshape(plan.n_rows, -1), plan.classes
         self._held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
-        check_reach(plan, self._held_out, recipe.n_trees)
+        require_left_out_rows(plan, self._held_out, recipe.n_trees)
         self._tally = codes.tally(self._held_out, recipe.voting)
         self._sums = np.zeros(self._held_out.n_terms, np.int64)
         self._curve: list[float] = []
@@ -87,7 +87,7 @@ class OutOfBagScorer:
         return Scores(self._curve, self._tally.predictions())
 
     def _trees_in_step(self, part: Forest) -> int:
-        """A step ends wherever growth may stop, since the tally can't take a tree back."""
+        """How many to add at once: none past a possible stop, since the tally can't undo one."""
         if self._validation.metric:
             return 1
         most, window = self._codes.trees_at_once(part), self._validation.window
@@ -97,11 +97,12 @@ class OutOfBagScorer:
         sums = self._sums + np.cumsum(self._tally.add(part, len(self._curve)), axis=0)
         self._sums = sums[-1]
         if metric := self._validation.metric:
-            self._curve.append(self._measure(metric))
+            self._curve.append(self._metric_score(metric))
         else:
             self._curve += [self._default_score(terms) for terms in sums]
 
     def _default_score(self, terms: NDArray[np.int64]) -> float:
+        """Accuracy or R², from the tally's exact sums."""
         n_rows = int(terms[0])
         if not n_rows or self._held_out.n_classes:
             return int(terms[1]) / n_rows if n_rows else np.nan
@@ -111,7 +112,7 @@ class OutOfBagScorer:
         pairs = zip(errors, spreads, strict=True)
         return float(np.mean([1 - e / spread if spread else e == 0 for e, spread in pairs]))
 
-    def _measure(self, metric: Metric) -> float:
+    def _metric_score(self, metric: Metric) -> float:
         found = self._held_out.scored(self._tally.predictions())
         is_seen = ~np.isnan(found[:, 0])
         if not is_seen.any():

@@ -28,7 +28,7 @@ class TreeSource(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """See `fingerprint_of`."""
+        """A hash of the training data and the bags, from `fingerprint_of`."""
 
     def grow(self, trees: range) -> Iterator[Forest]:
         """The trees with these numbers, in order, some at a time."""
@@ -42,7 +42,7 @@ class TreeSource(Protocol):
 
 @dataclass(frozen=True)
 class LocalSource:
-    """The CPU, a GPU or several GPUs of this process. Use it with its backend active."""
+    """Grows trees on this process's CPU, GPU or GPUs. Use it with its backend active."""
 
     recipe: Recipe
     plan: Plan

@@ -1,4 +1,4 @@
-"""What a fit is asked to do with the rows that its trees leave out, and when it stops early."""
+"""The settings for out-of-bag scoring, and the rule for early stopping."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ Metric = Callable[[NDArray[Any], NDArray[Any]], float]
 
 @dataclass(frozen=True)
 class Validation:
-    """What was asked of the left-out rows. Early stopping scores them too."""
+    """The checked `oob_score` and early-stopping parameters. Either one turns on `scores`."""
 
     scores: bool = False
     metric: Metric | None = None  # None: accuracy, or R²
-    window: int | None = None  # None: no early stopping
+    window: int | None = None  # `n_iter_no_change`; None: no early stopping
     tol: float = 0.0
 
     @classmethod
@@ -46,7 +46,7 @@ class Validation:
         )
 
     def windows(self, trees: range) -> Iterator[range]:
-        """`trees` in the steps to grow them in, so that few are grown in vain."""
+        """Split `trees` at points where growth may stop, so that few are grown in vain."""
         step = self.window * -(-FEWEST_TREES // self.window) if self.window else trees.stop
         while trees:
             end = max(trees.start + 1, FEWEST_TREES, 2 * (self.window or 0))

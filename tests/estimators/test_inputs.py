@@ -5,7 +5,7 @@ from scipy import sparse
 
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.selection import is_on_gpu, to_host
-from gpu_rf.data.inputs import learn_schema, training_matrix, training_table
+from gpu_rf.data.inputs import summarise_table, training_matrix, training_table
 from tests.estimators.support import ESTIMATORS, assert_same_trees
 
 VALUES = np.random.default_rng(0).integers(100, size=(30, 3))
@@ -46,7 +46,7 @@ CONVERTED = {
 def test_a_readable_array_is_not_copied(form):
     X = READABLE[form](VALUES)
     table = training_table(X, "cpu")
-    assert training_matrix(learn_schema(table, None, None), table) is X
+    assert training_matrix(summarise_table(table, None, None).finish(), table) is X
 
 
 @pytest.mark.parametrize("form", READABLE | CONVERTED)

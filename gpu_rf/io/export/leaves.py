@@ -1,4 +1,4 @@
-"""What leaves give, in the shapes that the formats take."""
+"""What the exports share: the leaves' values as dense arrays, and the checks on those."""
 
 from importlib import import_module
 from types import ModuleType
@@ -17,7 +17,7 @@ MAX_CELLS = 2**31
 
 
 def library(name: str) -> ModuleType:
-    """Import the library of the extra of the same name."""
+    """Import an optional library, or say which extra installs it."""
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
