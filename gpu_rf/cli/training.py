@@ -94,7 +94,8 @@ def _fit(job: Job, folder: Path | None, inputs: list[Path]) -> int:
         seed = checkpoint.seed
     forest.random_state = seed
 
-    with progress("trees", tree_count(forest.n_estimators), job.verbose) as advance:
+    n_new = tree_count(forest.n_estimators) - getattr(forest, "n_estimators_", 0)
+    with progress("trees", n_new, job.verbose) as advance:
         arguments = forest, examples.X, examples.y, examples.weights, checkpoint, advance
         try:
             fit_estimator(*arguments)

@@ -102,7 +102,7 @@ def test_the_reported_seed_grows_the_model_again(cli):
 
 def test_a_warm_start_adds_trees(cli):
     cli.train("--n-estimators 2", out="two.npz")
-    cli.train("--warm-start two.npz", out="other.npz")
+    assert "1 of 1 trees" in cli.train("--warm-start two.npz", out="other.npz").err
     cli.train()
     assert_same_model("other.npz")
 
