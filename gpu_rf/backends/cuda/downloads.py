@@ -1,8 +1,8 @@
-"""Keeps a batch's trees on the device after their download, for scoring to use."""
+"""Keeps a batch's trees on the device after their download, so that scoring need not upload."""
 
+import weakref
 from typing import Any
 
-from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
@@ -13,20 +13,22 @@ class KeptDownloads:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._pairs: list[tuple[NDArray[Any], DeviceArray]] = []
+        # Weak, so that pruning or joining the trees frees their first host copy.
+        self._pairs: list[tuple[weakref.ref[NDArray[Any]], DeviceArray]] = []
 
     def download(self, vector: DeviceArray) -> NDArray[Any]:
         host = self._device.download(vector)
-        self._pairs.append((host, vector))
+        self._pairs.append((weakref.ref(host), vector))
         return host
 
     def upload(self, vector: NDArray[Any]) -> DeviceArray:
         """The device's own copy if `vector` is a slice of one that is kept, or else a new one."""
-        begin, end = byte_bounds(vector)
-        for host, kept in self._pairs:
-            host_begin, host_end = byte_bounds(host)
-            if host_begin <= begin < end <= host_end and end - begin == vector.nbytes:
-                return kept[(begin - host_begin) // host.itemsize :][: len(vector)]
+        owner = vector if vector.base is None else vector.base
+        for reference, kept in self._pairs:
+            host = reference()
+            if host is owner and vector.dtype == host.dtype and vector.flags.c_contiguous:
+                start = (vector.ctypes.data - host.ctypes.data) // host.itemsize
+                return kept[start : start + len(vector)]
         return self._device.upload(vector)
 
     def clear(self) -> None:
