@@ -1,4 +1,4 @@
-"""A model of the memory traffic of growing a forest on a GPU, from its real level sizes.
+"""A model of the memory traffic of growing a forest on a GPU, from its real node sizes.
 
 It counts every 32-byte sector that a kernel asks for, as if no cache held any. It measures nothing.
 """
@@ -26,12 +26,12 @@ NODE_TRAFFIC = 6 * (32 + 56)
 H100_BYTES_PER_SECOND = 3e12
 
 
-def split_rows_by_level(forest: Forest, n_rows: int) -> Iterator[NDArray[np.float64]]:
-    """The distinct rows of each level's splits, estimated from their weights under bootstrap."""
+def split_rows_by_depth(forest: Forest, n_rows: int) -> Iterator[NDArray[np.float64]]:
+    """The distinct rows of each frontier's splits, estimated from their weights under bootstrap."""
     draws_per_row = forest.weight[0] / n_rows
     rows_per_draw = -expm1(-draws_per_row) / draws_per_row
-    for level in forest.splits_by_depth():
-        yield np.maximum(forest.weight[level.nodes] * rows_per_draw, 2)
+    for splits in forest.splits_by_depth():
+        yield np.maximum(forest.weight[splits.nodes] * rows_per_draw, 2)
 
 
 def code_bytes_touched(n_features: int, code_bytes: int, n_drawn: int) -> float:
@@ -42,10 +42,10 @@ def code_bytes_touched(n_features: int, code_bytes: int, n_drawn: int) -> float:
     return SECTOR * sum(1 - missed[size] / comb(n_features, n_drawn) for size in sizes)
 
 
-def level_traffic(
+def frontier_traffic(
     forest: Forest, rows: NDArray[np.float64], code_bytes: int, max_features: int
 ) -> dict[str, float]:
-    """One level's bytes by stage, and under `floor` those of the codes that it must read."""
+    """One frontier's bytes by stage, and under `floor` those of the codes that it must read."""
     shapes, n_features, is_regression = LaunchShapes(), forest.n_features, not forest.n_classes
     codes = code_bytes_touched(n_features, code_bytes, max_features)
     # The tiles of a node run side by side, so its codes are counted once and its entries each time.
@@ -65,12 +65,12 @@ def level_traffic(
 
 
 def modelled_bytes(forest: Forest, n_rows: int, code_bytes: int, max_features: int) -> list[int]:
-    """The traffic of each level."""
-    levels = (
-        level_traffic(forest, rows, code_bytes, max_features)
-        for rows in split_rows_by_level(forest, n_rows)
+    """The traffic of each frontier."""
+    frontiers = (
+        frontier_traffic(forest, rows, code_bytes, max_features)
+        for rows in split_rows_by_depth(forest, n_rows)
     )
-    return [int(sum(level.values()) - level["floor"]) for level in levels]
+    return [int(sum(frontier.values()) - frontier["floor"]) for frontier in frontiers]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -79,23 +79,26 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--sample", type=int, default=2, help="trees grown, on NumPy, and scaled")
     args = parser.parse_args(argv)
     print(
-        "| Workload | Levels | Row visits | Features, GB | Search, GB | Partition, GB | Floor, GB "
+        "| Workload | Depth | Row visits | Features, GB | Search, GB | Partition, GB | Floor, GB "
         "| All at 3 TB/s, ms | Host Python, ms |\n" + "|---" * 9 + "|"
     )
     for name, fit in chosen_fits(parser, args):
         binned = NumpyBackend(args.sample).encode(fit.data.X_train)
         codes, forest = binned.codes, grow_forest(fit.grower(binned), range(args.sample))
-        levels, scale = list(split_rows_by_level(forest, codes.n_rows)), fit.n_trees / args.sample
+        frontiers, scale = (
+            list(split_rows_by_depth(forest, codes.n_rows)),
+            fit.n_trees / args.sample,
+        )
         traffic = [
-            level_traffic(forest, rows, codes.columns.itemsize, fit.rules.max_features)
-            for rows in levels
+            frontier_traffic(forest, rows, codes.columns.itemsize, fit.rules.max_features)
+            for rows in frontiers
         ]
-        totals = [scale * sum(level[stage] for level in traffic) for stage in traffic[0]]
+        totals = [scale * sum(frontier[stage] for frontier in traffic) for stage in traffic[0]]
         cells = [
-            *(name, len(levels), f"{scale * sum(rows.sum() for rows in levels):.2g}"),
+            *(name, len(frontiers), f"{scale * sum(rows.sum() for rows in frontiers):.2g}"),
             *(f"{total / 1e9:.1f}" for total in totals),
             f"{1e3 * sum(totals[:-1]) / H100_BYTES_PER_SECOND:.0f}",
-            f"{1e3 * host_seconds(codes, fit, levels):.1f}",
+            f"{1e3 * host_seconds(codes, fit, frontiers):.1f}",
         ]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -1,4 +1,4 @@
-"""Where a fit's time goes on a GPU: by stage, kernel and level."""
+"""Where a fit's time goes on a GPU: by stage, kernel and depth."""
 
 import argparse
 import gc
@@ -33,18 +33,18 @@ class Profile:
     """Host times are from a plain run, and kernel times from another with CUDA events."""
 
     spans: list[Span]
-    level_bytes: list[int]
+    depth_bytes: list[int]
 
 
 def profile(fit: BackendFit, device: Device) -> Profile:
     watched = WatchedDevice(device)
     warm_up, plain, evented = (Timeline(watched, events) for events in (False, False, True))
     for timeline in (warm_up, plain, evented):
-        gc.collect()  # Or a full collection may land on one level.
+        gc.collect()  # Or a full collection may land on one depth.
         forest, code_bytes = _run(fit, timeline)
-    level_bytes = modelled_bytes(forest, len(fit.targets), code_bytes, fit.rules.max_features)
-    spans = plain.spans + [Span(s.stage, s.level, kernels=s.kernels) for s in evented.spans]
-    return Profile(spans, level_bytes)
+    depth_bytes = modelled_bytes(forest, len(fit.targets), code_bytes, fit.rules.max_features)
+    spans = plain.spans + [Span(s.stage, s.depth, kernels=s.kernels) for s in evented.spans]
+    return Profile(spans, depth_bytes)
 
 
 def copy_bandwidth(device: Device) -> float:
@@ -63,13 +63,13 @@ def copy_bandwidth(device: Device) -> float:
 def markdown(name: str, result: Profile, bandwidth: float) -> str:
     fit = [span for span in result.spans if span.stage != "predict"]
     wall, host, kernels = _totals(fit)
-    _, host_in_levels, _ = _totals([span for span in fit if span.level is not None])
+    _, host_in_loop, _ = _totals([span for span in fit if span.depth is not None])
     summary = (
         f"A model ready to predict takes {duration(wall)}, and its kernels {duration(kernels)}. "
         f"The host is at work for {duration(host)} ({host / wall:.0%}), "
-        f"{duration(host_in_levels)} in the level loop."
+        f"{duration(host_in_loop)} in the level loop."
     )
-    tables = _stage_table(result), _kernel_table(result), _level_table(result, bandwidth)
+    tables = _stage_table(result), _kernel_table(result), _depth_table(result, bandwidth)
     return "\n\n".join([f"## {name}", summary, *tables])
 
 
@@ -129,15 +129,15 @@ def _kernel_table(result: Profile) -> str:
     return table(["Kernel", "Launches", "Time", "Share"], rows)
 
 
-def _level_table(result: Profile, bandwidth: float) -> str:
-    level_bytes, rows = dict(enumerate(result.level_bytes)), []
-    for level, spans in _grouped(result.spans, "level").items():
+def _depth_table(result: Profile, bandwidth: float) -> str:
+    depth_bytes, rows = dict(enumerate(result.depth_bytes)), []
+    for depth, spans in _grouped(result.spans, "depth").items():
         wall, host, kernels = _totals(spans)
-        n_bytes = level_bytes.get(level, 0)
+        n_bytes = depth_bytes.get(depth, 0)
         longest = (f"{name} {duration(seconds)}" for name, seconds in _longest_kernels(spans)[:3])
         traffic = size(n_bytes), f"{n_bytes / kernels / bandwidth:.0%}"
-        rows.append([level, *map(duration, (wall, host, kernels)), *traffic, ", ".join(longest)])
-    header = ["Level", "Wall", "Host at work", "Kernels", "Modelled bytes", "Of copy bandwidth"]
+        rows.append([depth, *map(duration, (wall, host, kernels)), *traffic, ", ".join(longest)])
+    header = ["Depth", "Wall", "Host at work", "Kernels", "Modelled bytes", "Of copy bandwidth"]
     return table([*header, "Longest"], rows)
 
 

@@ -33,7 +33,7 @@ def seed_noise(ours: Sequence[float], theirs: Sequence[float]) -> float:
 def verdict(metric: str, ours: Sequence[float], theirs: Sequence[float]) -> str:
     lead = advantage(metric, mean(ours), mean(theirs))
     if abs(lead) <= seed_noise(ours, theirs):
-        return "level"
+        return "on par"
     return "better" if lead > 0 else "worse"
 
 
@@ -70,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(*rows[-1], sep=", ", file=sys.stderr, flush=True)
     print(f"{args.trees} trees; mean ± deviation of {args.seeds} seeds; scale {args.scale:g}\n")
     print(table(["Data", "Metric", OURS, REFERENCE, "Seed noise", "Verdict"], rows))
-    return int(any(row[-1] not in ("level", "better") for row in rows))
+    return int(any(row[-1] not in ("on par", "better") for row in rows))
 
 
 def _scores(library: str, data: Dataset, args: argparse.Namespace) -> list[float]:

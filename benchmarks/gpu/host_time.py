@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from benchmarks.gpu.backend_fit import BackendFit
 from gpu_rf.backends.cuda.downloads import KeptDownloads
 from gpu_rf.backends.cuda.growing.grower import CudaBatch
-from gpu_rf.backends.cuda.growing.sampling import ResidentTraining
+from gpu_rf.backends.cuda.growing.sampling import ResidentInputs
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.kernels import Kernel
@@ -46,7 +46,7 @@ class IdleDevice:
         kernel.checked_arguments(n_blocks, n_threads, shared_bytes, args, lambda array: True)
 
 
-def host_seconds(codes: HostCodes, fit: BackendFit, levels: list[NDArray[np.float64]]) -> float:
+def host_seconds(codes: HostCodes, fit: BackendFit, frontiers: list[NDArray[np.float64]]) -> float:
     """The best of several runs of the level loop over nodes with these rows. CuPy's own time for
     each call is not in it.
     """
@@ -59,15 +59,15 @@ def host_seconds(codes: HostCodes, fit: BackendFit, levels: list[NDArray[np.floa
         n_codes=codes.n_codes.astype(np.uint32),
         downloads=KeptDownloads(device),
     )
-    training = ResidentTraining(device, shapes, idle_codes, fit.targets, fit.rules)
+    inputs = ResidentInputs(device, shapes, idle_codes, fit.targets, fit.rules)
     limits = [shapes.tiny_rows, shapes.small_rows, shapes.medium_rows, fit.rules.measured_rows]
     # One node in each queue that is in use: a launch costs the host the same however wide it is.
-    queues = [np.isin(range(5), np.searchsorted(limits, rows)).tolist() for rows in levels]
+    queues = [np.isin(range(5), np.searchsorted(limits, rows)).tolist() for rows in frontiers]
     counters = [[1], *([*queued, 1, 1, 1] for queued in queues), [0] * 8]
 
     def run() -> None:
         device.counters = iter(counters)
-        batch = CudaBatch(training, range(1), training.draw_bags(range(1))[1])
+        batch = CudaBatch(inputs, range(1), inputs.draw_bags(range(1))[1])
         while batch.n_open:
             batch.choose_features()
             batch.find_splits()

@@ -1,4 +1,4 @@
-"""Wrappers that record the time of each stage of a fit, level by level."""
+"""Wrappers that record the time of each stage of a fit, depth by depth."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,10 +18,10 @@ WAITING_CALLS = {"download", "synchronize", "sort", "argsort"}
 
 @dataclass
 class Span:
-    """One stage at one level, in seconds."""
+    """One stage at one depth, in seconds."""
 
     stage: str
-    level: int | None
+    depth: int | None
     wall: float = 0.0
     waiting: float = 0.0
     kernels: list[tuple[str, float]] = field(default_factory=list)
@@ -53,11 +53,11 @@ class Timeline:
     spans: list[Span] = field(default_factory=list)
 
     @contextmanager
-    def stage(self, name: str, level: int | None = None) -> Iterator[None]:
-        span = Span(name, level)
+    def stage(self, name: str, depth: int | None = None) -> Iterator[None]:
+        span = Span(name, depth)
         with ExitStack() as instruments:
             if self.with_events:
-                label = name if level is None else f"{name} {level}"
+                label = name if depth is None else f"{name} {depth}"
                 instruments.enter_context(cupy_device.nvtx_range(label))
                 span.kernels = instruments.enter_context(cupy_device.timed_launches())
             waited, start = self.device.seconds_waited, perf_counter()
@@ -86,23 +86,23 @@ class TimedGrower:
 
 class _TimedBatch:
     def __init__(self, batch: Batch, timeline: Timeline) -> None:
-        self._batch, self._timeline, self._level = batch, timeline, 0
+        self._batch, self._timeline, self._depth = batch, timeline, 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)
 
     def choose_features(self) -> None:
-        with self._timeline.stage("choose_features", self._level):
+        with self._timeline.stage("choose_features", self._depth):
             self._batch.choose_features()
 
     def find_splits(self) -> None:
-        with self._timeline.stage("find_splits", self._level):
+        with self._timeline.stage("find_splits", self._depth):
             self._batch.find_splits()
 
     def partition(self) -> None:
-        with self._timeline.stage("partition", self._level):
+        with self._timeline.stage("partition", self._depth):
             self._batch.partition()
-        self._level += 1
+        self._depth += 1
 
     def collect(self) -> Forest:
         with self._timeline.stage("collect"):

@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from benchmarks.datasets.dataset import Dataset
 
-LEVELS = [0.05, 0.5, 0.95]
+QUANTILES = [0.05, 0.5, 0.95]
 QUERIES = 1000
 
 
 def quantiles(model: Any, data: Dataset) -> object:
-    return model.predict(data.X_test, quantiles=LEVELS)
+    return model.predict(data.X_test, quantiles=QUANTILES)
 
 
 def oob_quantiles(model: Any, data: Dataset) -> object:
     if hasattr(model, "oob_quantiles"):
-        return model.oob_quantiles(LEVELS)
-    return model.predict(data.X_train, quantiles=LEVELS, oob_score=True)
+        return model.oob_quantiles(QUANTILES)
+    return model.predict(data.X_train, quantiles=QUANTILES, oob_score=True)
 
 
 def neighbours(model: Any, data: Dataset) -> object:
@@ -41,12 +41,12 @@ def index_outputs(backend: Any, forest: Any, fit: Any) -> Iterator[NDArray[Any]]
     from gpu_rf.core.leaf_index import LeafRows, leaf_dtype
     from gpu_rf.core.sampler import Sampler
 
-    X, predictor, levels = fit.data.X_train[:100], backend.predictor(forest), np.array(LEVELS)
+    X, predictor, quantiles = fit.data.X_train[:100], backend.predictor(forest), np.array(QUANTILES)
     leaves = np.empty((len(X), forest.n_trees), leaf_dtype(forest))
     backend.find_leaves(predictor, X, leaves)
     targets = fit.targets[: len(X)].astype(np.float64)
     for weights in (None, np.arange(len(X), dtype=np.uint32) % 3):
         index = backend.leaf_index(LeafRows.by_target(forest, leaves, targets, weights))
-        yield np.nan_to_num(index.quantiles(predictor, fit.data.X_test[:10], levels))
-    yield np.nan_to_num(index.left_out_quantiles(Sampler(0, len(X), len(X)), levels[:1]))
+        yield np.nan_to_num(index.quantiles(predictor, fit.data.X_test[:10], quantiles))
+    yield np.nan_to_num(index.left_out_quantiles(Sampler(0, len(X), len(X)), quantiles[:1]))
     yield np.sort(backend.leaf_index(LeafRows.by_number(forest, leaves)).nearest(leaves[:10], 3))

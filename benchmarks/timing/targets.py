@@ -76,8 +76,8 @@ def judge(results: Results) -> list[Outcome]:
     return [Outcome(o.target, o.goal, o.measured, note=reason) for o in outcomes]
 
 
-def is_level(ours: Measurement, peer: Measurement | None) -> bool | None:
-    """Whether our quality is level with the peer's or better, at as many trees. None: unknown."""
+def is_on_par(ours: Measurement, peer: Measurement | None) -> bool | None:
+    """Whether our quality is on par with the peer's or better, at as many trees. None: unknown."""
     if peer is None or peer.n_trees not in peer.quality or peer.n_trees not in ours.quality:
         return None
     theirs = peer.quality[peer.n_trees]
@@ -163,11 +163,11 @@ def _speedup(
 def _at_quality(
     target: str, goal: str, measured: str, fast: bool, ours: Measurement, peer: Measurement | None
 ) -> Outcome:
-    """A time counts only beside a quality that is level with the peer's."""
-    level = is_level(ours, peer)
-    if peer and level is False:
+    """A time counts only beside a quality that is on par with the peer's."""
+    on_par = is_on_par(ours, peer)
+    if peer and on_par is False:
         return Outcome(target, goal, measured, "missed", f"quality below {peer.library}'s")
-    if fast and level is None:
+    if fast and on_par is None:
         return Outcome(target, goal, measured, note="fast enough, but quality not compared")
     return Outcome(target, goal, measured, _verdict(fast))
 

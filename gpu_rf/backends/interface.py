@@ -22,11 +22,11 @@ Matrix = Any
 
 
 class Batch(Protocol):
-    """Some trees that grow together, a level at a time."""
+    """Some trees that grow together, a depth at a time."""
 
     @property
     def n_open(self) -> int:
-        """The nodes of the newest level that may still split."""
+        """The nodes of the frontier that may still split."""
 
     def choose_features(self) -> None:
         """Settle which features each open node tries."""
@@ -35,7 +35,7 @@ class Batch(Protocol):
         """Find each open node's best candidate among them."""
 
     def partition(self) -> None:
-        """Move the rows to the children, which become the newest level."""
+        """Move the rows to the children, which become the frontier."""
 
     def collect(self) -> Forest:
         """The finished trees."""
@@ -136,12 +136,12 @@ class Residuals(Protocol):
 
 
 class LeafIndex(Protocol):
-    """The rows that share each leaf. Threads may share one. `levels` are already slackened."""
+    """The rows that share each leaf. Threads may share one. `quantiles` are already slackened."""
 
-    def quantiles(self, predictor: Predictor, X: Matrix, levels: NDArray[Any]) -> Any:
-        """(rows, outputs, levels) float64, where X lies. NaN for a row that meets no member."""
+    def quantiles(self, predictor: Predictor, X: Matrix, quantiles: NDArray[Any]) -> Any:
+        """(rows, outputs, quantiles) float64, where X lies. NaN for a row that meets no member."""
 
-    def left_out_quantiles(self, sampler: Sampler, levels: NDArray[Any]) -> NDArray[Any]:
+    def left_out_quantiles(self, sampler: Sampler, quantiles: NDArray[Any]) -> NDArray[Any]:
         """The same for its own rows, on the host: each less itself and the trees that drew it."""
 
     def nearest(self, leaves: NDArray[Any], n_nearest: int) -> NDArray[Any]:

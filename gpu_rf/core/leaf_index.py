@@ -18,8 +18,8 @@ from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
 
 # All trees together share out this much weight.
 FOREST_SHARE = 2**62
-# A level such as 0.1 is rounded, perhaps up. Within this much of it, a sum has reached it.
-LEVEL_SLACK = 2.0**-40
+# A quantile such as 0.1 is rounded, perhaps up. Within this much of it, a sum has reached it.
+QUANTILE_SLACK = 2.0**-40
 NO_MEMBER = constant("analysis/neighbours.cu", "NO_MEMBER")
 
 
@@ -85,8 +85,8 @@ def leaf_dtype(forest: Forest) -> np.dtype[Any]:
 
 
 def slackened(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The levels that an index takes. The top one stays, so that it gives the greatest target."""
-    return np.where(quantiles < 1, quantiles * (1 - LEVEL_SLACK), 1.0)
+    """The quantiles that an index takes. The top one stays, so that it gives the greatest target."""
+    return np.where(quantiles < 1, quantiles * (1 - QUANTILE_SLACK), 1.0)
 
 
 def row_chunks(X: Any, max_rows: int) -> Iterator[tuple[slice, Any]]:

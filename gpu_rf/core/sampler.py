@@ -103,11 +103,11 @@ class Sampler:
 
     def mark_bags(self, trees: range, dtype: type[np.unsignedinteger]) -> NDArray[Any]:
         """For each row, a word with a bit set for each of these few trees that drew it."""
-        marks = np.zeros(self.n_rows, dtype)
+        in_bag = np.zeros(self.n_rows, dtype)
         for bit, key in enumerate(self.bag_keys(trees)):
             for rows in self.drawn_rows(key):
-                marks[rows] |= dtype(1 << bit)
-        return marks
+                in_bag[rows] |= dtype(1 << bit)
+        return in_bag
 
 
 def bag_settings(rules: GrowthRules) -> str:

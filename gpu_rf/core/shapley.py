@@ -20,7 +20,7 @@ CUT_OFF = constant("analysis/shapley.cu", "CUT_OFF")
 _TOTAL_BITS = 57
 
 
-class Splits(NamedTuple):
+class ShapSplits(NamedTuple):
     """Per split. A link is twice a split's number, plus 1 for its right side. -1 is none."""
 
     children: NDArray[np.int64]  # (splits, 2): their numbers, or -1 for a leaf
@@ -34,7 +34,7 @@ class Splits(NamedTuple):
     bounds: NDArray[np.int64]
 
 
-class Columns(NamedTuple):
+class ShapColumns(NamedTuple):
     """How integer totals become results, which have a column for each output or class.
 
     If `class_starts` is None, a value is `total / divisor * unit`. Otherwise columns are shares of
@@ -53,9 +53,9 @@ class ShapPlan:
     """A channel is one number in each leaf to explain: an output's mean, or a class's vote."""
 
     forest: Forest
-    splits: Splits
+    splits: ShapSplits
     leaves: sparse.csr_array  # (leaves from left to right, channels), in steps of the totals
-    columns: Columns
+    columns: ShapColumns
     odds: NDArray[np.float64]  # per point t of the integral: t / (1 - t)
     point_weights: NDArray[np.float64]  # its weight, over (1 - t)^2
 
@@ -65,8 +65,8 @@ class ShapPlan:
 
     @staticmethod
     def of(forest: Forest, voting: Voting) -> "ShapPlan":
-        levels = forest.splits_by_depth()
-        splits, first_leaf, most_features = _describe_splits(forest, levels)
+        by_depth = forest.splits_by_depth()
+        splits, first_leaf, most_features = _describe_splits(forest, by_depth)
         leaves, columns = _vote_channels(forest, voting) if forest.n_classes else _means(forest)
         leaves.eliminate_zeros()
         left_to_right = np.empty(leaves.shape[0], np.int64)
@@ -91,8 +91,8 @@ def gauss_legendre(n_points: int) -> tuple[NDArray[np.float64], NDArray[np.float
 
 
 def _describe_splits(
-    forest: Forest, levels: list[DepthSplits]
-) -> tuple[Splits, NDArray[np.int64], int]:
+    forest: Forest, by_depth: list[DepthSplits]
+) -> tuple[ShapSplits, NDArray[np.int64], int]:
     """Also each node's first leaf from the left, and the most features on any path."""
     nodes = np.flatnonzero(forest.is_split)
     child_nodes = forest.left_children()[:, None] + np.arange(2)
@@ -104,14 +104,14 @@ def _describe_splits(
     shares = forest.weight[child_nodes] / forest.weight[nodes, None]
 
     n_leaves, height = np.ones(forest.n_nodes, np.int64), np.zeros(forest.n_nodes, np.int64)
-    for _, at, left in reversed(levels):
+    for _, at, left in reversed(by_depth):
         n_leaves[at] = n_leaves[left] + n_leaves[left + 1]
         height[at] = np.maximum(height[left], height[left + 1]) + 1
 
     roots, first_leaf = forest.roots(), np.empty(forest.n_nodes, np.int64)
     first_leaf[roots] = np.cumsum(n_leaves[roots]) - n_leaves[roots]
     cover, n_features = np.ones(len(nodes)), np.zeros(forest.n_nodes, np.int32)
-    for splits, at, left in levels:
+    for splits, at, left in by_depth:
         first_leaf[left] = first = first_leaf[at]
         first_leaf[left + 1] = first + n_leaves[left]
         link = earlier[splits]
@@ -119,7 +119,9 @@ def _describe_splits(
         n_features[left] = n_features[left + 1] = n_features[at] + (link < 0)
 
     bounds = np.column_stack([first_leaf[child_nodes], first_leaf[nodes] + n_leaves[nodes]])
-    described = Splits(children, parent, earlier, shares[:, 1], 1 / cover, height[nodes], bounds)
+    described = ShapSplits(
+        children, parent, earlier, shares[:, 1], 1 / cover, height[nodes], bounds
+    )
     return described, first_leaf, int(n_features.max())
 
 
@@ -136,7 +138,7 @@ def _earlier_splits(parent: NDArray[np.int64], feature: NDArray[np.int32]) -> ND
     return earlier
 
 
-def _means(forest: Forest) -> tuple[sparse.csr_array, Columns]:
+def _means(forest: Forest) -> tuple[sparse.csr_array, ShapColumns]:
     """Each output is centred and scaled on its own, so that no offset costs precision."""
     means = forest.leaf_mean.reshape(-1, forest.n_outputs)
     unit = np.ldexp(0.5, np.frexp(np.abs(means).max(axis=0))[1])
@@ -145,21 +147,25 @@ def _means(forest: Forest) -> tuple[sparse.csr_array, Columns]:
     scale = np.ldexp(1.0, _tree_bits(forest) - np.frexp(rises.max(axis=0))[1])
     leaves, divisor = sparse.csr_array(rises * scale), scale * forest.n_trees
     base_values = (lowest + _expected_totals(forest, leaves) / divisor) * unit
-    return leaves, Columns(np.arange(forest.n_outputs), divisor, unit, base_values)
+    return leaves, ShapColumns(np.arange(forest.n_outputs), divisor, unit, base_values)
 
 
-def _vote_channels(forest: Forest, voting: Voting) -> tuple[sparse.csr_array, Columns]:
+def _vote_channels(forest: Forest, voting: Voting) -> tuple[sparse.csr_array, ShapColumns]:
     counts, classes, votes = cast_votes(forest, voting)
     scale = 2.0 ** (_tree_bits(forest) - WHOLE_VOTE.bit_length())
     entries: Any = votes * scale, classes.astype(np.int64), np.append(0, np.cumsum(counts))
     leaves = sparse.csr_array(entries, shape=(len(counts), forest.n_classes))
     expected, starts = _expected_totals(forest, leaves), class_starts(forest)
     output = np.repeat(np.arange(forest.n_outputs), np.diff(starts))
-    turnout, column = np.bincount(output, expected).astype(float)[output], np.arange(len(output))
+    all_votes, column = np.bincount(output, expected).astype(float)[output], np.arange(len(output))
     if voting == "confidence" or set(forest.classes_per_output) != {2}:
-        return leaves, Columns(column, turnout, np.ones(len(column)), expected / turnout, starts)
+        return leaves, ShapColumns(
+            column, all_votes, np.ones(len(column)), expected / all_votes, starts
+        )
     # Two classes share a whole vote, so the first one's values are minus the second's.
-    return leaves[:, 1::2], Columns(column // 2, turnout, column % 2 * 2.0 - 1, expected / turnout)
+    return leaves[:, 1::2], ShapColumns(
+        column // 2, all_votes, column % 2 * 2.0 - 1, expected / all_votes
+    )
 
 
 def _tree_bits(forest: Forest) -> int:

@@ -32,7 +32,7 @@ def cast_votes(
     """How many classes each leaf votes for; then those classes and their votes, leaf by leaf."""
     counts = forest.leaf_n_classes.astype(np.int64)
     classes, weights = forest.leaf_class, forest.leaf_class_weight.astype(np.int64)
-    # A ballot is one leaf's classes of one output.
+    # Where each leaf's classes of each output begin.
     if forest.n_outputs == 1:
         firsts = np.cumsum(counts) - counts
     else:

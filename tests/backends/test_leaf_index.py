@@ -17,7 +17,7 @@ from gpu_rf.core.sampler import Sampler
 from tests.reference.naive_leaves import naive_proximities, naive_quantiles
 
 QUANTILES = [0, 0.1, 0.5, 0.75, 1]
-LEVELS = slackened(np.array(QUANTILES))
+SLACKENED = slackened(np.array(QUANTILES))
 SMALL = LaunchShapes(
     sorted_values=500,
     leaf_chunk_bytes=6000,
@@ -75,8 +75,8 @@ def test_quantiles_equal_the_definition(backends, monkeypatch, shape, is_weighte
     for backend, sorted_leaf_size in ((cpu, 0), (cpu, 1), (cpu, 1000), (cuda, 0)):
         monkeypatch.setattr(quantiles, "SORTED_LEAF_SIZE", sorted_leaf_size)
         index = backend.leaf_index(LeafRows.by_target(forest, train, y, weights))
-        np.testing.assert_array_equal(index.quantiles(PASS_THROUGH, new, LEVELS), expected)
-        np.testing.assert_array_equal(index.left_out_quantiles(sampler, LEVELS), left_out)
+        np.testing.assert_array_equal(index.quantiles(PASS_THROUGH, new, SLACKENED), expected)
+        np.testing.assert_array_equal(index.left_out_quantiles(sampler, SLACKENED), left_out)
 
 
 @pytest.mark.parametrize("n_nearest", [1, 5, 300])
@@ -118,7 +118,7 @@ def test_huge_leaves_take_no_more_of_the_device_than_small_ones(emulator):
         backend = CudaBackend(emulator)
         with backend.activate():
             index = backend.leaf_index(LeafRows.by_target(forest, train, np.arange(3000.0), None))
-            medians = index.quantiles(PASS_THROUGH, train[:20], LEVELS)[:, 0, 2]
+            medians = index.quantiles(PASS_THROUGH, train[:20], SLACKENED)[:, 0, 2]
             index.nearest(train[:4], 5)
         del index
         peaks.append(emulator.peak_bytes)

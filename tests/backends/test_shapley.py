@@ -73,9 +73,9 @@ def by_definition(forest, row, voting):
 
     game = np.mean([worth(i, nodes[0]) for i, nodes in enumerate(linked_trees(forest))], axis=0)
     if forest.n_classes:
-        turnout = np.add.reduceat(game, starts[:-1], axis=1).repeat(np.diff(starts), axis=1)
-        base = game[0] / turnout[0]
-        game = base + (game - base * turnout) / turnout[-1]
+        all_votes = np.add.reduceat(game, starts[:-1], axis=1).repeat(np.diff(starts), axis=1)
+        base = game[0] / all_votes[0]
+        game = base + (game - base * all_votes) / all_votes[-1]
     values = np.zeros((n, game.shape[1]))
     for feature, known in enumerate(subsets.T):
         weights = [1 / (n * comb(n - 1, size)) for size in subsets[~known].sum(axis=1)]
@@ -135,7 +135,7 @@ def test_batches_blocks_and_threads_change_nothing(monkeypatch, classes):
     forest, X = shaped_forest(rng, classes, n_trees=9), random_rows(rng, 23)
     expected = explain(NumpyBackend(1), forest, X)[0]
     assert_array_equal(explain(NumpyBackend(30), forest, X)[0], expected)
-    for name in ("BATCH_VALUES", "LEVEL_CELLS", "LOOP_ROWS", "CHUNK_ENTRIES"):
+    for name in ("BATCH_VALUES", "LAYER_CELLS", "LOOP_ROWS", "CHUNK_ENTRIES"):
         monkeypatch.setattr(numpy_shapley, name, 5)
     assert_array_equal(explain(NumpyBackend(3), forest, X)[0], expected)
 

@@ -16,7 +16,7 @@ def test_the_sectors_of_a_row_match_a_simulation(n_features, n_drawn):
 def test_the_command_gives_a_row_whose_traffic_is_above_its_floor(capsys):
     cost_model.main(["--cases", "small", "--scale", "0.1", "--trees", "100000"])
     name, *figures = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
-    levels, _, features, search, partition, floor, _, _ = map(float, figures)
+    depth, _, features, search, partition, floor, _, _ = map(float, figures)
     assert name == "small"
-    assert levels > 5
+    assert depth > 5
     assert features + search + partition > floor > 0

@@ -31,7 +31,7 @@ def test_every_launch_stage_and_level_is_accounted_for(ranges, emulated_cuda, tm
     report = (tmp_path / "profile.md").read_text()
     assert report.startswith("**NOT A GPU MEASUREMENT")
     tables = report.strip().split("\n\n")[-3:]
-    stages, kernels, levels = (
+    stages, kernels, depths = (
         [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[2:]]
         for text in tables
     )
@@ -39,8 +39,8 @@ def test_every_launch_stage_and_level_is_accounted_for(ranges, emulated_cuda, tm
     # One of the three runs is timed.
     assert {name: 3 * int(n) for name, n, *_ in kernels} == emulated_cuda.launches
     assert all(time == f"{n} ms" for _, n, time, _ in kernels)
-    assert len(levels) > 2
-    assert [f"partition {row[0]}" for row in levels] == [r for r in ranges if "partition" in r]
+    assert len(depths) > 2
+    assert [f"partition {row[0]}" for row in depths] == [r for r in ranges if "partition" in r]
 
 
 def test_the_summary_counts_the_predictor_but_not_the_prediction():

@@ -9,7 +9,7 @@ from benchmarks import mnist, quality
 @pytest.mark.parametrize(
     ("metric", "theirs", "verdict"),
     [
-        ("accuracy", [0.81, 0.83], "level"),
+        ("accuracy", [0.81, 0.83], "on par"),
         ("accuracy", [0.90, 0.91], "worse"),
         ("RMSE", [0.90, 0.91], "better"),
     ],

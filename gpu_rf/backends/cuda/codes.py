@@ -12,8 +12,8 @@ from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.encoding.codes import fingerprint, select_features
 from gpu_rf.backends.cuda.growing.grower import CudaGrower, Layout
 from gpu_rf.backends.cuda.growing.memory import MemoryNeed
-from gpu_rf.backends.cuda.growing.sampling import ResidentTraining
-from gpu_rf.backends.cuda.growing.streaming import StreamedTraining, UploadedRows
+from gpu_rf.backends.cuda.growing.sampling import ResidentInputs
+from gpu_rf.backends.cuda.growing.streaming import StreamedInputs, UploadedRows
 from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit, trees_at_once
 from gpu_rf.backends.cuda.out_of_bag.residuals import CudaResiduals
 from gpu_rf.backends.cuda.out_of_bag.shuffling import CudaShuffler
@@ -58,7 +58,7 @@ class ResidentCodes:
         device, shapes, codes = self.device, self.shapes, self.codes
         need = MemoryNeed.of_codes(shapes, rules, codes, codes.matrix)
         available = device.free_memory() + need.for_codes(streamed=False)
-        layout = Layout(False, lambda: ResidentTraining(device, shapes, codes, *problem))
+        layout = Layout(False, lambda: ResidentInputs(device, shapes, codes, *problem))
         problem = targets, rules, weights
         return CudaGrower(device, need, available, [layout])
 
@@ -117,13 +117,13 @@ class StreamedCodes:
         """
         device, shapes, codes = self.device, self.shapes, self.codes
 
-        def stream() -> StreamedTraining:
+        def stream() -> StreamedInputs:
             rows = UploadedRows(device, codes)
-            return StreamedTraining(device, shapes, rows, targets, rules, weights)
+            return StreamedInputs(device, shapes, rows, targets, rules, weights)
 
-        def copy_all() -> ResidentTraining:
+        def copy_all() -> ResidentInputs:
             copied = DeviceCodes.uploaded(device, shapes, codes)
-            return ResidentTraining(device, shapes, copied, targets, rules, weights)
+            return ResidentInputs(device, shapes, copied, targets, rules, weights)
 
         need, free = MemoryNeed.of_codes(shapes, rules, codes, codes.rows), device.free_memory()
         is_worth_trying = need.should_stream(free) and need.may_keep_codes(free)

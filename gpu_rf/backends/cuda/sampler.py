@@ -19,10 +19,10 @@ class DeviceSampler:
         fields = sampler.seed, address, sampler.n_rows, self._n_draws
         self.struct = np.array(fields, struct_dtype("primitives/sampler.cuh", "Sampler"))
 
-    def mark_bags(self, trees: range, marks: DeviceArray) -> None:
+    def mark_bags(self, trees: range, in_bag: DeviceArray) -> None:
         """In each row's zeroed word, set a bit for each of up to 64 trees that drew the row."""
         threads = self._shapes.block_threads
         self._device.launch(
             kernels_of("growing/sampling.cu")["mark_bags"], -(-self._n_draws // threads), threads,
-            self.struct, trees.start, len(trees), marks,
+            self.struct, trees.start, len(trees), in_bag,
         )  # fmt: skip

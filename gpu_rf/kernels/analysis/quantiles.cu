@@ -1,7 +1,7 @@
 // Quantiles of the targets that share a row's leaves. The twin of
 // backends/numpy/analysis/quantiles.py.
 //
-// A warp owns one level of one output of one row, and writes that quantile. It bisects the ranks:
+// A warp owns one quantile of one output of one row, and writes its value. It bisects the ranks:
 // its lanes take the trees in turn, and each counts its leaves' weight up to the middle rank. So
 // the work grows with the logarithm of a leaf's size, and no list of targets is ever made.
 #include "analysis/leaf_index.cuh"
@@ -53,26 +53,27 @@ DEVICE u64 cut_windows(const Window (&windows)[N], u32 rank, u32 (&cuts)[N]) {
   return share;
 }
 
-// Writes `quantiles`, (rows, outputs, levels). With `bags`, (trees / 64, training rows), the rows
+// Writes `found`, (rows, outputs, quantiles). With `in_bag`, (trees / 64, training rows), the rows
 // are the training rows from `first_row`: each skips the trees that drew it, and its own target.
 KERNEL(256)
 find_quantiles(const void* __restrict__ leaves, const i64* __restrict__ roots, IndexShape shape,
                const u64* __restrict__ starts, const u32* __restrict__ members,
                const u32* __restrict__ running, const double* __restrict__ values, u64 tree_share,
-               const double* __restrict__ levels, u32 n_levels, const u64* __restrict__ bags,
-               const u32* __restrict__ members_of_rows, const u32* __restrict__ weights,
-               u64 first_row, u64 n_training_rows, double* __restrict__ quantiles) {
-  const u64 task = thread_in_grid() / WARP_SIZE, row = task / n_levels / shape.n_outputs;
+               const double* __restrict__ quantiles, u32 n_quantiles,
+               const u64* __restrict__ in_bag, const u32* __restrict__ members_of_rows,
+               const u32* __restrict__ weights, u64 first_row, u64 n_training_rows,
+               double* __restrict__ found) {
+  const u64 task = thread_in_grid() / WARP_SIZE, row = task / n_quantiles / shape.n_outputs;
   if (row >= shape.n_rows) return;
-  const u64 output = task / n_levels % shape.n_outputs, own_row = first_row + row;
+  const u64 output = task / n_quantiles % shape.n_outputs, own_row = first_row + row;
   members += output * shape.n_trees * shape.n_members;
   if (running) running += output * shape.n_trees * (u64(shape.n_members) + 1);
-  const u32 own_rank = bags ? members_of_rows[output * n_training_rows + own_row] : ~0u;
-  const u32 own_weight = !bags ? 0 : weights ? weights[own_row] : 1;
+  const u32 own_rank = in_bag ? members_of_rows[output * n_training_rows + own_row] : ~0u;
+  const u32 own_weight = !in_bag ? 0 : weights ? weights[own_row] : 1;
 
   const auto open = [&](u32 tree) -> Window {
     if (tree >= shape.n_trees) return {};
-    if (bags && bags[tree / 64 * n_training_rows + own_row] >> tree % 64 & 1) return {};
+    if (in_bag && in_bag[tree / 64 * n_training_rows + own_row] >> tree % 64 & 1) return {};
     const u64 node = node_reached(leaves, roots, shape, row, tree), start = starts[node];
     Window window = {members + start, running ? running + start + tree : nullptr, 0,
                      u32(starts[node + 1] - start), 0};
@@ -95,8 +96,8 @@ find_quantiles(const void* __restrict__ leaves, const i64* __restrict__ roots, I
   for (u32 tree = first_later; tree < shape.n_trees; tree += WARP_SIZE) count(open(tree));
   const u64 own_share = warp_sum(units) * own_weight;
   total = warp_sum(total) - own_share, whole = warp_sum(whole);
-  // What rounding took from the units comes off the level too, so that an exact tie reaches it.
-  const u64 wanted = u64(ceil(double(whole) * levels[task % n_levels])), lost = whole - total;
+  // What rounding took from the units comes off the goal too, so that an exact tie reaches it.
+  const u64 wanted = u64(ceil(double(whole) * quantiles[task % n_quantiles])), lost = whole - total;
   const u64 needed = min(max(wanted, lost + 1) - lost, total);
 
   u64 settled = 0;  // the share of the members before this lane's windows
@@ -122,6 +123,6 @@ find_quantiles(const void* __restrict__ leaves, const i64* __restrict__ roots, I
     }
   }
   if (lane_index() > 0) return;
-  quantiles[task] =
+  found[task] =
       total ? values[output * shape.n_members + low] : __longlong_as_double(0x7FF8ll << 48);
 }

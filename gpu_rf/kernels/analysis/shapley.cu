@@ -41,7 +41,7 @@ struct LeafList {
   u32 channel;
 };
 
-struct ShapPlan {
+struct ShapShape {
   u32 n_lists;
   u32 n_groups;  // of points
   u32 n_channels;
@@ -53,10 +53,10 @@ struct ShapPlan {
 
 // A block owns a tile of rows, and writes their zeroed `keys`, (tiles, features, 32).
 KERNEL(1024)
-stage_rows(const void* __restrict__ data, Matrix X, ShapPlan plan, u32* infinite_column,
+stage_rows(const void* __restrict__ data, Matrix X, ShapShape shape, u32* infinite_column,
            NodeKey* keys) {
   NodeKey* const own = keys + u64(blockIdx.x) * X.n_columns * WARP_SIZE;
-  Tile(data, X, plan.levels, TILE_ROW_BITS, own).load(infinite_column);
+  Tile(data, X, shape.levels, TILE_ROW_BITS, own).load(infinite_column);
 }
 
 // What a thread keeps of a split while it is further down: the chance of reaching it, the left
@@ -178,34 +178,34 @@ KERNEL(128)
 explain_trees(const void* __restrict__ packed_nodes, const ShapSplit* __restrict__ splits,
               const LeafList* __restrict__ lists, const u32* __restrict__ entry_leaves,
               const double* __restrict__ entry_values, const double* __restrict__ all_odds,
-              const double* __restrict__ all_weights, ShapPlan plan, const void* data, Matrix X,
+              const double* __restrict__ all_weights, ShapShape shape, const void* data, Matrix X,
               NodeKey* __restrict__ keys, u64* next_task, double* stacks, u64* totals) {
   DYNAMIC_SHARED(double, low_frames);
   constexpr u32 FRAME = FRAME_WORDS * WARP_SIZE;
-  const Frames frames = {low_frames + warp_in_block() * plan.n_shared_frames * FRAME + lane_index(),
-                         stacks + u64(warp_in_grid()) * plan.n_frames * FRAME + lane_index(),
-                         plan.n_shared_frames};
+  const Frames frames = {
+      low_frames + warp_in_block() * shape.n_shared_frames * FRAME + lane_index(),
+      stacks + u64(warp_in_grid()) * shape.n_frames * FRAME + lane_index(), shape.n_shared_frames};
   const PackedForest<NodeKey> forest = {static_cast<const Node<NodeKey>*>(packed_nodes),
-                                        plan.feature_bits};
+                                        shape.feature_bits};
   const u32 n_tiles = divide_up(X.n_rows, WARP_SIZE);
 
   while (true) {
     // Neighbouring tasks share a tree, which then stays in cache.
     const u64 task = __shfl_sync(ALL_LANES, lane_index() ? 0 : atomicAdd(next_task, u64(1)), 0);
-    const u64 walk = task / n_tiles, list_index = walk / plan.n_groups;
-    if (list_index >= plan.n_lists) return;
+    const u64 walk = task / n_tiles, list_index = walk / shape.n_groups;
+    if (list_index >= shape.n_lists) return;
     const u32 first_row = u32(task - walk * n_tiles) * WARP_SIZE, row = first_row + lane_index();
     const bool has_row = row < X.n_rows;  // A lane with none walks on keys of 0.
 
-    const u32 group = u32(walk - list_index * plan.n_groups);
+    const u32 group = u32(walk - list_index * shape.n_groups);
     const double odds = all_odds[group * POINTS + lane_index() % POINTS];
     double weights[POINTS];
 #pragma unroll
     for (u32 i = 0; i < POINTS; ++i) weights[i] = all_weights[group * POINTS + i];
     const LeafList list = lists[list_index];
-    const Tile tile(data, X, plan.levels, TILE_ROW_BITS, keys + u64(first_row) * X.n_columns);
+    const Tile tile(data, X, shape.levels, TILE_ROW_BITS, keys + u64(first_row) * X.n_columns);
     u64* const row_totals = totals + u64(list.channel) * X.n_rows + row;
-    const u64 feature_stride = u64(plan.n_channels) * X.n_rows;
+    const u64 feature_stride = u64(shape.n_channels) * X.n_rows;
     explain_tree(
         splits, list.root,
         {entry_leaves, entry_values, list.first_entry, list.end_entry,
@@ -244,19 +244,19 @@ struct FeatureTotals {
   }
 };
 
-// Adds to `turnouts`, (outputs, rows): the votes that a row gets, less those expected.
+// Adds to `extra_votes`, (outputs, rows): the votes that a row gets, less those expected.
 KERNEL(1024)
-count_turnout(const u64* __restrict__ totals, u32 n_rows, u32 n_features,
-              const u32* __restrict__ class_starts, u32 n_outputs, u64* turnouts) {
+count_extra_votes(const u64* __restrict__ totals, u32 n_rows, u32 n_features,
+                  const u32* __restrict__ class_starts, u32 n_outputs, u64* extra_votes) {
   const FeatureTotals own(totals, n_rows, class_starts[n_outputs]);
   if (own.feature >= n_features) return;
   for (u32 output = 0; output < n_outputs; ++output) {
     const i64 all_classes = own.sum(class_starts[output], class_starts[output + 1]);
-    atomicAdd(turnouts + u64(output) * n_rows + own.row, u64(all_classes));
+    atomicAdd(extra_votes + u64(output) * n_rows + own.row, u64(all_classes));
   }
 }
 
-// As `Columns` in core/shapley.py.
+// As `ShapColumns` in core/shapley.py.
 struct ShapColumn {
   u64 channel;
   double divisor;
@@ -264,16 +264,17 @@ struct ShapColumn {
   double base_value;
 };
 
-// Writes `values`, (rows, features, columns). They are shares of the vote if there are `turnouts`.
+// Writes `values`, (rows, features, columns). They are shares of the vote if there are
+// `extra_votes`.
 KERNEL(1024)
 write_values(const u64* __restrict__ totals, u32 n_rows, u32 n_features, u32 n_channels,
              const ShapColumn* __restrict__ columns, u32 n_columns,
-             const u32* __restrict__ class_starts, u32 n_outputs, const u64* __restrict__ turnouts,
-             double* __restrict__ values) {
+             const u32* __restrict__ class_starts, u32 n_outputs,
+             const u64* __restrict__ extra_votes, double* __restrict__ values) {
   const FeatureTotals own(totals, n_rows, n_channels);
   if (own.feature >= n_features) return;
   double* const out = values + (u64(own.row) * n_features + own.feature) * n_columns;
-  if (!turnouts) {
+  if (!extra_votes) {
     for (u32 i = 0; i < n_columns; ++i) {
       const double total = double(own.of(u32(columns[i].channel)));
       out[i] = total / columns[i].divisor * columns[i].unit + 0.0;  // Never -0.
@@ -283,10 +284,10 @@ write_values(const u64* __restrict__ totals, u32 n_rows, u32 n_features, u32 n_c
   for (u32 output = 0; output < n_outputs; ++output) {
     const u32 start = class_starts[output], end = class_starts[output + 1];
     const double all_classes = double(own.sum(start, end));
-    const double turnout =
-        columns[start].divisor + double(i64(turnouts[u64(output) * n_rows + own.row]));
+    const double all_votes =
+        columns[start].divisor + double(i64(extra_votes[u64(output) * n_rows + own.row]));
     for (u32 i = start; i < end; ++i) {
-      out[i] = (double(own.of(i)) - columns[i].base_value * all_classes) / turnout;
+      out[i] = (double(own.of(i)) - columns[i].base_value * all_classes) / all_votes;
     }
   }
 }

@@ -9,7 +9,7 @@
 #include "primitives/warp.cuh"
 
 // What the host needs to know of one feature.
-struct Outline {
+struct FeatureStats {
   u32 n_codes;
   u8 has_missing;
   u8 has_infinity;
@@ -156,10 +156,10 @@ DEVICE Key hash_bound(const u64* entries, u32 n_entries, u32 n_wanted) {
 }
 
 // A block owns a feature's sorted entries. It moves the representatives to their front, and writes
-// the feature's outline.
+// the feature's stats.
 KERNEL(MAX_THREADS)
 select_representatives(u64* table, u32 length, u32 max_codes, u32 tail_codes,
-                       Outline* __restrict__ outlines) {
+                       FeatureStats* __restrict__ stats) {
   u64* const entries = table + u64(blockIdx.x) * length;
   const bool has_missing = is_missing(Key(entries[length - 1]));
   const u32 n_distinct = compact(entries, length, [&](u32 i, Key key) {
@@ -176,7 +176,7 @@ select_representatives(u64* table, u32 length, u32 max_codes, u32 tail_codes,
   if (threadIdx.x == 0) {
     const bool has_infinity =
         n_codes > 0 && (is_infinite(Key(entries[0])) || is_infinite(Key(entries[n_codes - 1])));
-    outlines[blockIdx.x] = {n_codes, has_missing, has_infinity, n_distinct > max_codes};
+    stats[blockIdx.x] = {n_codes, has_missing, has_infinity, n_distinct > max_codes};
   }
 }
 

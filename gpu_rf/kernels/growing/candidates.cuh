@@ -38,7 +38,7 @@ DEVICE void offer(u64* node_best, u64 lane_best) {
 }
 
 // Up to 256 buckets over a range of codes.
-struct Zoom {
+struct Bucketing {
   u32 low;
   u32 high;
   u32 shift;
@@ -47,7 +47,7 @@ struct Zoom {
   DEVICE u32 last_code(u32 bucket) const { return min(low + ((bucket + 1) << shift) - 1, high); }
 };
 
-DEVICE Zoom zoom_to(u32 low, u32 high) {
+DEVICE Bucketing bucket_range(u32 low, u32 high) {
   return {low, high, u32(32 - __clz(i32((high - low) >> BUCKET_BITS)))};
 }
 

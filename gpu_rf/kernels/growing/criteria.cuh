@@ -44,7 +44,7 @@ DEVICE double portable_log(double value) {
 
 // All that a score needs to know of one candidate. With every row on the left, it describes the
 // node itself. What a criterion does not use, the compiler drops.
-struct Tally {
+struct SplitSums {
   u32 left_weight = 0;
   u64 left_sum = 0;   // of targets, of class 1's weight, of squares or of n log n
   u64 right_sum = 0;  // of squares; or for entropy, the last class's weight on the left
@@ -67,7 +67,7 @@ struct Tally {
 
 class Scorer {
  public:
-  DEVICE Scorer(const Tally& node, u32 min_leaf_weight, const u32* __restrict__ log_table)
+  DEVICE Scorer(const SplitSums& node, u32 min_leaf_weight, const u32* __restrict__ log_table)
       : log_table_(log_table),
         min_leaf_weight_(min_leaf_weight),
         weight_(node.left_weight),
@@ -81,40 +81,39 @@ class Scorer {
   }
 
   // Zero or more, or FORBIDDEN. `trend` is the feature's monotonic constraint.
-  DEVICE float score(const Tally& tally, i32 trend) const {
-    const u32 left = tally.left_weight;
+  DEVICE float score(const SplitSums& sums, i32 trend) const {
+    const u32 left = sums.left_weight;
     const u32 right = weight_ - left;
     if (min(left, right) < min_leaf_weight_) return FORBIDDEN;
-    if (GENERAL && left_excess(tally) * trend > 0) return FORBIDDEN;
-    if (CRITERION == POISSON) return poisson_score(tally.left_sum, left, right);
+    if (GENERAL && left_excess(sums) * trend > 0) return FORBIDDEN;
+    if (CRITERION == POISSON) return poisson_score(sums.left_sum, left, right);
     if (CRITERION == ENTROPY) {
-      const u64 children = n_log_n(left, log_table_) + n_log_n(right, log_table_) - tally.left_sum;
+      const u64 children = n_log_n(left, log_table_) + n_log_n(right, log_table_) - sums.left_sum;
       return float(max(i64(sum_ - children), i64(0)));
     }
-    const float excess = float(left_excess(tally));
-    const float numerator =
-        CRITERION == GINI ? gini_numerator(tally, left, right) : excess * excess;
+    const float excess = float(left_excess(sums));
+    const float numerator = CRITERION == GINI ? gini_numerator(sums, left, right) : excess * excess;
     return numerator / (float(left) * float(right));
   }
 
  private:
-  DEVICE static u32 class_one_of(const Tally& tally) {
-    return u32(CRITERION == ENTROPY ? tally.right_sum : tally.left_sum);
+  DEVICE static u32 class_one_of(const SplitSums& sums) {
+    return u32(CRITERION == ENTROPY ? sums.right_sum : sums.left_sum);
   }
 
   // Has the sign of the left side's mean less the node's. It needs two classes, or none.
-  DEVICE i64 left_excess(const Tally& tally) const {
-    const u32 left = tally.left_weight;
-    if (REGRESSION) return i64(tally.left_sum - u64(mean_) * left - __umulhi(mean_fraction_, left));
-    return CRITERION == GINI ? 0 : i64(u64(class_one_of(tally)) * weight_ - u64(class_one_) * left);
+  DEVICE i64 left_excess(const SplitSums& sums) const {
+    const u32 left = sums.left_weight;
+    if (REGRESSION) return i64(sums.left_sum - u64(mean_) * left - __umulhi(mean_fraction_, left));
+    return CRITERION == GINI ? 0 : i64(u64(class_one_of(sums)) * weight_ - u64(class_one_) * left);
   }
 
-  DEVICE float gini_numerator(const Tally& tally, u32 left, u32 right) const {
+  DEVICE float gini_numerator(const SplitSums& sums, u32 left, u32 right) const {
     if (weight_ <= EXACT_GINI_WEIGHT) {
-      const u64 children = u64(u32(tally.left_sum)) * right + u64(u32(tally.right_sum)) * left;
+      const u64 children = u64(u32(sums.left_sum)) * right + u64(u32(sums.right_sum)) * left;
       return float(children * weight_ - u64(u32(sum_)) * (left * right));
     }
-    const double children = double(tally.left_sum) * right + double(tally.right_sum) * left;
+    const double children = double(sums.left_sum) * right + double(sums.right_sum) * left;
     const double excess = weight_ * children - double(sum_) * (double(left) * right);
     return excess > 0 ? float(excess) : 0.0f;
   }

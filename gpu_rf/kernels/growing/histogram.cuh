@@ -80,7 +80,7 @@ class BucketScan {
     const u32 total = weights.accumulate(missing_left_);
     node_.add_class(total, total, log_table_);
 #pragma unroll
-    for (u32 i = 0; i < LANE_BUCKETS; ++i) tally_[i].add_class(weights.count[i], total, log_table_);
+    for (u32 i = 0; i < LANE_BUCKETS; ++i) sums_[i].add_class(weights.count[i], total, log_table_);
     if (REGRESSION) add_target_sums(planes + PLANE_SIZE, planes + 2 * PLANE_SIZE);
   }
 
@@ -91,15 +91,15 @@ class BucketScan {
     node_ = {};
 #pragma unroll
     for (u32 i = 0; i < LANE_BUCKETS; ++i) {
-      const float score = forbidden_ >> i & 1 ? FORBIDDEN : scorer.score(tally_[i], trend);
+      const float score = forbidden_ >> i & 1 ? FORBIDDEN : scorer.score(sums_[i], trend);
       if (score < 0) forbidden_ |= 1u << i;
       score_[i] = GENERAL ? score_[i] + score : score;
-      tally_[i] = {};
+      sums_[i] = {};
     }
   }
 
   // This lane's best candidate, packed, or zero.
-  DEVICE u64 best(u32 slot, Zoom zoom) const {
+  DEVICE u64 best(u32 slot, Bucketing bucketing) const {
     // A score's dropped bits carry the bucket, so that one maximum also breaks ties.
     constexpr u32 DROPPED = (1u << SCORE_DROPPED_BITS) - 1;
     u32 best = 0;
@@ -109,26 +109,26 @@ class BucketScan {
     }
     if (best == 0) return 0;
     const u32 bucket = lane_index() * LANE_BUCKETS + (~best & DROPPED);
-    return pack({__uint_as_float(best), slot, zoom.last_code(bucket), missing_left_});
+    return pack({__uint_as_float(best), slot, bucketing.last_code(bucket), missing_left_});
   }
 
  private:
   DEVICE void add_target_sums(const u32* low_plane, const u32* high_plane) {
     const Buckets<u32> low = load_plane(low_plane);
     const Buckets<u32> high = load_plane(high_plane);
-    Buckets<u64> sums;
-    sums.missing = u64(high.missing) << 32 | low.missing;
+    Buckets<u64> wide;
+    wide.missing = u64(high.missing) << 32 | low.missing;
 #pragma unroll
-    for (u32 i = 0; i < LANE_BUCKETS; ++i) sums.count[i] = u64(high.count[i]) << 32 | low.count[i];
-    node_.left_sum = sums.accumulate(missing_left_);
+    for (u32 i = 0; i < LANE_BUCKETS; ++i) wide.count[i] = u64(high.count[i]) << 32 | low.count[i];
+    node_.left_sum = wide.accumulate(missing_left_);
 #pragma unroll
-    for (u32 i = 0; i < LANE_BUCKETS; ++i) tally_[i].left_sum = sums.count[i];
+    for (u32 i = 0; i < LANE_BUCKETS; ++i) sums_[i].left_sum = wide.count[i];
   }
 
   bool missing_left_;
   const u32* log_table_;
-  Tally node_;
-  Tally tally_[LANE_BUCKETS];
+  SplitSums node_;
+  SplitSums sums_[LANE_BUCKETS];
   float score_[LANE_BUCKETS] = {};
   u32 occupied_ = 0;
   u32 forbidden_ = 0;

@@ -20,12 +20,13 @@ DEVICE i32 trend_of(u32 feature, const Rules& rules) {
 }
 
 // Two buckets: the codes up to `cut`, and the rest. `low` wraps around, so that this is an ordinary
-// Zoom and the searches need not know.
-DEVICE Zoom cut_at(u32 cut, u32 high) { return {cut + 1 - (1u << 16), high, 16}; }
+// Bucketing and the searches need not know.
+DEVICE Bucketing cut_at(u32 cut, u32 high) { return {cut + 1 - (1u << 16), high, 16}; }
 
 // The buckets of a measured range: the usual ones, or two on either side of a random threshold.
-DEVICE Zoom zoom_or_cut(u32 low, u32 high, u32 feature, u32 slot, u64 key, const Rules& rules) {
-  if (!rules.code_values || low == high) return zoom_to(low, high);
+DEVICE Bucketing bucket_or_cut(u32 low, u32 high, u32 feature, u32 slot, u64 key,
+                               const Rules& rules) {
+  if (!rules.code_values || low == high) return bucket_range(low, high);
   const double* values =
       at_address<double>(rules.code_values) + at_address<u64>(rules.code_value_starts)[feature];
   const double share = unit_interval(stream(key, CUT_STREAM + slot));

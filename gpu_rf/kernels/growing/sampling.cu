@@ -17,13 +17,13 @@ place_rows(const i64* __restrict__ order, const u16* __restrict__ labels,
 }
 
 // A thread owns a draw. For each of up to 64 trees, it sets the tree's bit in the drawn row's word
-// of zeroed `marks`.
-KERNEL(1024) mark_bags(Sampler sampler, u64 first_tree, u32 n_trees, u64* marks) {
+// of zeroed `in_bag`.
+KERNEL(1024) mark_bags(Sampler sampler, u64 first_tree, u32 n_trees, u64* in_bag) {
   const u64 draw = thread_in_grid();
   if (draw >= sampler.n_draws) return;
   for (u32 tree = 0; tree < n_trees; ++tree) {
     const u32 row = drawn_row(sampler, bag_key(sampler, first_tree + tree), draw);
-    atomicOr(marks + row, u64(1) << tree);
+    atomicOr(in_bag + row, u64(1) << tree);
   }
 }
 

@@ -1,6 +1,6 @@
 // The best split of a node too large for one block, through histograms in global memory.
 //
-// A pass covers `pass_slots` of each large node's slots. `lenses` is (nodes, pass_slots), and
+// A pass covers `pass_slots` of each large node's slots. `specs` is (nodes, pass_slots), and
 // `histograms` is (nodes, pass_slots, n_planes, PLANE_SIZE), zeroed. The planes are each channel's,
 // and then, if min_samples_leaf is above 1, one of distinct rows.
 
@@ -9,10 +9,10 @@
 #include "growing/options.cuh"
 
 // How one slot of one large node is bucketed.
-struct Lens {
+struct HistogramSpec {
   u32 feature;
   u32 slot;
-  Zoom zoom;
+  Bucketing bucketing;
   u32 measured_low;
   u32 measured_high;
   u32 wants_counting;
@@ -27,36 +27,37 @@ DEVICE u32 first_plane(u32 output, u32 label, const Rules& rules) {
                                       : label;
 }
 
-// A thread per lens aims it at the node's inherited range.
+// A thread per spec aims it at the node's inherited range.
 KERNEL(1024)
-aim_lenses(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
-           const Bounds* __restrict__ ranges, u32 pass, u32 pass_slots, u32 n_lenses,
-           Lens* __restrict__ lenses) {
-  if (thread_in_grid() >= n_lenses) return;
+plan_histograms(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
+                const Bounds* __restrict__ ranges, u32 pass, u32 pass_slots, u32 n_specs,
+                HistogramSpec* __restrict__ specs) {
+  if (thread_in_grid() >= n_specs) return;
   const u32 index = u32(thread_in_grid());
   const Search& search = searches[queue[index / pass_slots]];
   const Span slots = part_of(slots_of(search, rules), pass, pass_slots);
   const u32 slot = slots.begin + index % pass_slots;
-  Lens lens = {0, slot < slots.end ? slot : NO_SLOT, {0, 0, 0}, CODE_MASK, 0, slot < slots.end};
-  if (lens.wants_counting) {
-    lens.feature = feature_at(slot, search.key, rules);
-    const Bounds range = ranges[u64(index / pass_slots) * rules.n_features + lens.feature];
-    lens.zoom = zoom_to(range.low, range.high);
+  HistogramSpec spec = {
+      0, slot < slots.end ? slot : NO_SLOT, {0, 0, 0}, CODE_MASK, 0, slot < slots.end};
+  if (spec.wants_counting) {
+    spec.feature = feature_at(slot, search.key, rules);
+    const Bounds range = ranges[u64(index / pass_slots) * rules.n_features + spec.feature];
+    spec.bucketing = bucket_range(range.low, range.high);
   }
-  lenses[index] = lens;
+  specs[index] = spec;
 }
 
-// A block owns a slab of a node's rows and a tile of its lenses. A thread keeps to one lens, and
+// A block owns a slab of a node's rows and a tile of its specs. A thread keeps to one spec, and
 // neighbours read the same row. One channel at a time is counted in shared memory and added to the
-// node's histograms. Also measures each lens's range.
+// node's histograms. Also measures each spec's range.
 //
-// For each lens of a tile, shared memory holds one channel's planes and the plane of rows, if any.
+// For each spec of a tile, shared memory holds one channel's planes and the plane of rows, if any.
 KERNEL(1024)
-count_slabs(Rules rules, const Code* __restrict__ codes, const u32* __restrict__ n_codes,
-            const u64* __restrict__ entries, const u32* __restrict__ scaled_targets,
-            const Node* __restrict__ nodes, const Search* __restrict__ searches,
-            const u32* __restrict__ slab_nodes, u32 pass, u32 pass_slots, u32 tile_slots,
-            u32 n_planes, Lens* lenses, u32* histograms) {
+build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restrict__ n_codes,
+                 const u64* __restrict__ entries, const u32* __restrict__ scaled_targets,
+                 const Node* __restrict__ nodes, const Search* __restrict__ searches,
+                 const u32* __restrict__ slab_nodes, u32 pass, u32 pass_slots, u32 tile_slots,
+                 u32 n_planes, HistogramSpec* specs, u32* histograms) {
   DYNAMIC_SHARED(u32, counters);
   __shared__ u32 measured_low[WARP_SIZE];
   __shared__ u32 measured_high[WARP_SIZE];
@@ -66,32 +67,32 @@ count_slabs(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
   const Search& search = searches[slab_nodes[slab]];
   const Span slots = part_of(slots_of(search, rules), pass, pass_slots);
   const Span tile = part_of({0, slots.end - slots.begin}, blockIdx.x % n_tiles, tile_slots);
-  const u32 n_lenses = tile.end - tile.begin;
-  if (n_lenses == 0) return;
+  const u32 n_specs = tile.end - tile.begin;
+  if (n_specs == 0) return;
 
-  const u64 first_lens = u64(search.queue_position) * pass_slots + tile.begin;
-  const u32 own_lens = threadIdx.x % n_lenses;
-  const u32 own_row = threadIdx.x / n_lenses;
-  const u32 rows_at_once = blockDim.x / n_lenses;
-  Lens& lens = lenses[first_lens + own_lens];
-  const bool counting = lens.wants_counting && own_row < rows_at_once;
+  const u64 first_spec = u64(search.queue_position) * pass_slots + tile.begin;
+  const u32 own_spec = threadIdx.x % n_specs;
+  const u32 own_row = threadIdx.x / n_specs;
+  const u32 rows_at_once = blockDim.x / n_specs;
+  HistogramSpec& spec = specs[first_spec + own_spec];
+  const bool counting = spec.wants_counting && own_row < rows_at_once;
   if (!__syncthreads_or(counting)) return;
 
   const bool count_rows = rules.min_samples_leaf > 1;
-  const u32 lens_size = (PLANES_PER_CLASS + count_rows) * SHARED_PLANE_SIZE | 1;
-  for (u32 i = threadIdx.x; i < n_lenses * lens_size; i += blockDim.x) counters[i] = 0;
+  const u32 histogram_size = (PLANES_PER_CLASS + count_rows) * SHARED_PLANE_SIZE | 1;
+  for (u32 i = threadIdx.x; i < n_specs * histogram_size; i += blockDim.x) counters[i] = 0;
   if (own_row == 0) {
-    measured_low[own_lens] = CODE_MASK;
-    measured_high[own_lens] = 0;
+    measured_low[own_spec] = CODE_MASK;
+    measured_high[own_spec] = 0;
   }
 
-  const Zoom zoom = lens.zoom;
-  const u16* ranks = GENERAL ? ranks_of(lens.feature, node.tree, rules) : nullptr;
+  const Bucketing bucketing = spec.bucketing;
+  const u16* ranks = GENERAL ? ranks_of(spec.feature, node.tree, rules) : nullptr;
   // Eight-bit codes have a bucket each, and need no closer look but for a random threshold.
   constexpr bool MEASURES = GENERAL || sizeof(Code) > 1;
-  const u32 missing_code = n_codes[lens.feature];
-  const Code* column = codes + lens.feature;
-  u32* own_counters = counters + own_lens * lens_size;
+  const u32 missing_code = n_codes[spec.feature];
+  const Code* column = codes + spec.feature;
+  u32* own_counters = counters + own_spec * histogram_size;
   CodeRange range;
   // Slabs of one node are equal, so that none is too short to pay for its own flush.
   const u32 slab_rows = divide_up(node.n_rows, divide_up(node.n_rows, rules.slab_rows));
@@ -105,7 +106,7 @@ count_slabs(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
                if (!channel.holds(position, scaled_targets, rules)) return;
                const u32 code = ranked(raw_code, ranks, missing_code);
                u32* counter =
-                   own_counters + (code == missing_code ? MISSING_BUCKET : zoom.bucket(code));
+                   own_counters + (code == missing_code ? MISSING_BUCKET : bucketing.bucket(code));
                const u32 weight = weight_of(entry, rules);
                const u32 target =
                    REGRESSION ? target_at(scaled_targets, position, channel.output, rules) : 0;
@@ -118,17 +119,17 @@ count_slabs(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
 
     // Flush the occupied buckets, and clear them for the next channel.
     const u32 plane = first_plane(channel.output, channel.label, rules);
-    for (u32 i = threadIdx.x; i < n_lenses * SHARED_PLANE_SIZE; i += blockDim.x) {
-      const u32 flushed_lens = i / SHARED_PLANE_SIZE;
+    for (u32 i = threadIdx.x; i < n_specs * SHARED_PLANE_SIZE; i += blockDim.x) {
+      const u32 flushed_spec = i / SHARED_PLANE_SIZE;
       const u32 bucket = i % SHARED_PLANE_SIZE;
-      u32* counter = counters + flushed_lens * lens_size + bucket;
+      u32* counter = counters + flushed_spec * histogram_size + bucket;
       if (*counter == 0) continue;
       const auto take = [&](u32 own_plane) {
         const u32 count = counter[own_plane * SHARED_PLANE_SIZE];
         counter[own_plane * SHARED_PLANE_SIZE] = 0;
         return count;
       };
-      u32* total = histograms + (first_lens + flushed_lens) * n_planes * PLANE_SIZE + bucket;
+      u32* total = histograms + (first_spec + flushed_spec) * n_planes * PLANE_SIZE + bucket;
       add_to_bucket(total + plane * PLANE_SIZE, PLANE_SIZE, take(0),
                     REGRESSION ? u64(take(2)) << 32 | take(1) : 0);
       if (adds_rows) atomicAdd(total + (n_planes - 1) * PLANE_SIZE, take(PLANES_PER_CLASS));
@@ -136,35 +137,35 @@ count_slabs(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
   });
 
   if (!MEASURES) return;
-  atomicMin(&measured_low[own_lens], range.low);
-  atomicMax(&measured_high[own_lens], range.high);
+  atomicMin(&measured_low[own_spec], range.low);
+  atomicMax(&measured_high[own_spec], range.high);
   __syncthreads();
   if (own_row == 0) {
-    atomicMin(&lens.measured_low, measured_low[own_lens]);
-    atomicMax(&lens.measured_high, measured_high[own_lens]);
+    atomicMin(&spec.measured_low, measured_low[own_spec]);
+    atomicMax(&spec.measured_high, measured_high[own_spec]);
   }
 }
 
-// A warp per lens. If different codes all fell in one bucket, or the threshold is to be random, it
-// aims the lens at their measured range and clears its histogram, to be counted again.
+// A warp per spec. If different codes all fell in one bucket, or the threshold is to be random, it
+// aims the spec at their measured range and clears its histogram, to be counted again.
 KERNEL(1024)
-refocus_lenses(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
-               u32 pass_slots, u32 n_lenses, u32 n_planes, Lens* __restrict__ lenses,
-               u32* __restrict__ histograms) {
+narrow_histograms(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
+                  u32 pass_slots, u32 n_specs, u32 n_planes, HistogramSpec* __restrict__ specs,
+                  u32* __restrict__ histograms) {
   const u32 index = warp_in_grid();
-  if (index >= n_lenses) return;
-  Lens lens = lenses[index];
-  const u32 low = lens.measured_low;
-  const u32 high = lens.measured_high;
-  lens.wants_counting =
-      low < high && (rules.code_values || lens.zoom.bucket(low) == lens.zoom.bucket(high));
-  if (lens.wants_counting) {
+  if (index >= n_specs) return;
+  HistogramSpec spec = specs[index];
+  const u32 low = spec.measured_low;
+  const u32 high = spec.measured_high;
+  spec.wants_counting = low < high && (rules.code_values ||
+                                       spec.bucketing.bucket(low) == spec.bucketing.bucket(high));
+  if (spec.wants_counting) {
     const u64 key = searches[queue[index / pass_slots]].key;
-    lens.zoom = zoom_or_cut(low, high, lens.feature, lens.slot, key, rules);
+    spec.bucketing = bucket_or_cut(low, high, spec.feature, spec.slot, key, rules);
     clear_planes(histograms + u64(index) * n_planes * PLANE_SIZE, n_planes);
   }
   __syncwarp();
-  if (lane_index() == 0) lenses[index] = lens;
+  if (lane_index() == 0) specs[index] = spec;
 }
 
 // The labels of an output that a node may have.
@@ -176,15 +177,15 @@ DEVICE Span labels_of(Span rows, u32 output, const Entry* __restrict__ entries,
   return {label_of(entries[rows.begin], rules), label_of(entries[rows.end - 1], rules) + 1};
 }
 
-// A warp per lens scans its histogram, and offers its best candidate to the node.
+// A warp per spec scans its histogram, and offers its best candidate to the node.
 KERNEL(256)
 search_large(Rules rules, const u32* __restrict__ log_table, const u64* __restrict__ entries,
              const Node* __restrict__ nodes, Search* searches, const u32* __restrict__ queue,
-             u32 pass_slots, u32 n_lenses, u32 n_planes, const Lens* __restrict__ lenses,
+             u32 pass_slots, u32 n_specs, u32 n_planes, const HistogramSpec* __restrict__ specs,
              const u32* __restrict__ histograms) {
   const u32 index = warp_in_grid();
-  if (index >= n_lenses || lenses[index].slot == NO_SLOT) return;
-  const Lens& lens = lenses[index];
+  if (index >= n_specs || specs[index].slot == NO_SLOT) return;
+  const HistogramSpec& spec = specs[index];
   Search& search = searches[queue[index / pass_slots]];
   const Span rows = rows_of(nodes[queue[index / pass_slots]]);
   const u32* planes = histograms + u64(index) * n_planes * PLANE_SIZE;
@@ -204,8 +205,8 @@ search_large(Rules rules, const u32* __restrict__ log_table, const u64* __restri
         scan.add_class(own_planes);
         has_missing |= own_planes[MISSING_BUCKET] != 0;
       }
-      scan.finish_output(search.min_leaf_weight, GENERAL ? trend_of(lens.feature, rules) : 0);
+      scan.finish_output(search.min_leaf_weight, GENERAL ? trend_of(spec.feature, rules) : 0);
     }
-    offer(&search.best, scan.best(lens.slot, lens.zoom));
+    offer(&search.best, scan.best(spec.slot, spec.bucketing));
   }
 }

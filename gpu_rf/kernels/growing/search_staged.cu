@@ -16,7 +16,7 @@ struct Column {
   const Code* codes;  // of the node's rows, in shared memory
   u32 start;          // the node's first position
   u32 missing_code;
-  Zoom zoom;
+  Bucketing bucketing;
 };
 
 // Fills `planes` from a channel's rows, by their weights, or by ones if `count_rows`.
@@ -42,7 +42,7 @@ DEVICE void fill(u32* planes, const Column& column, const Channel& channel, bool
   };
   for_each_loaded(from_lane(channel.rows), WARP_SIZE, load, [&](u32, Row row) {
     const u32 bucket =
-        row.code == column.missing_code ? MISSING_BUCKET : column.zoom.bucket(row.code);
+        row.code == column.missing_code ? MISSING_BUCKET : column.bucketing.bucket(row.code);
     const u64 sum = u64(row.weight) * row.target;
     if (bucket == 0) {
       lowest_weight += row.weight;
@@ -109,9 +109,10 @@ search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict
 
   // Score the candidates.
   const u32 slot = slots.begin + warp_in_block();
-  const Zoom zoom = GENERAL ? zoom_or_cut(range.low, range.high, feature, slot, search.key, rules)
-                            : zoom_to(range.low, range.high);
-  const Column column = {own_codes, rows.begin, missing_code, zoom};
+  const Bucketing bucketing =
+      GENERAL ? bucket_or_cut(range.low, range.high, feature, slot, search.key, rules)
+              : bucket_range(range.low, range.high);
+  const Column column = {own_codes, rows.begin, missing_code, bucketing};
   const i32 trend = GENERAL ? trend_of(feature, rules) : 0;
   u32* planes = all_planes + warp_in_block() * PLANES_PER_CLASS * PLANE_SIZE;
 #pragma unroll 1
@@ -128,6 +129,6 @@ search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict
     });
     // Out here, the plain variant's scores hold no registers during the loop.
     if (!GENERAL) scan.finish_output(search.min_leaf_weight, trend);
-    offer(&search.best, scan.best(slot, zoom));
+    offer(&search.best, scan.best(slot, bucketing));
   }
 }

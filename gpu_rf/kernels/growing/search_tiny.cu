@@ -10,7 +10,7 @@
 
 // One feature that varies, with one direction for its missing rows.
 struct __align__(16) Trial {
-  Zoom zoom;
+  Bucketing bucketing;
   u8 lane;
   u8 missing_left;
   i8 trend;
@@ -42,11 +42,11 @@ DEVICE u32 sort_by_label(u8* order, u32 n_rows, u32 label) {
   return order[min(lane_index(), n_rows - 1)];
 }
 
-// A lane per row fills in `work.rows` for one output. Returns the node's own tally.
-DEVICE Tally describe_rows(Workspace& work, Span span, u32 output,
-                           const Entry* __restrict__ entries,
-                           const u32* __restrict__ scaled_targets,
-                           const u32* __restrict__ log_table, const Rules& rules) {
+// A lane per row fills in `work.rows` for one output. Returns the node's own sums.
+DEVICE SplitSums describe_rows(Workspace& work, Span span, u32 output,
+                               const Entry* __restrict__ entries,
+                               const u32* __restrict__ scaled_targets,
+                               const u32* __restrict__ log_table, const Rules& rules) {
   const u32 n_rows = span.end - span.begin;
   const bool has_row = lane_index() < n_rows;
   u32 position = span.begin + min(lane_index(), n_rows - 1);
@@ -55,7 +55,7 @@ DEVICE Tally describe_rows(Workspace& work, Span span, u32 output,
     position = span.begin + sort_by_label(work.order, n_rows, target());
   const Entry entry = entries[position];
   TinyRow row = {has_row ? weight_of(entry, rules) : 0, 0};
-  Tally node;
+  SplitSums node;
   if (REGRESSION) {
     row.value = target();
     node.left_weight = warp_sum(row.weight);
@@ -83,9 +83,10 @@ DEVICE u32 list_trials(Trial* trials, CodeRange range, u32 feature, u32 slot, u6
   const u32 varying = __ballot_sync(ALL_LANES, range.varies());
   const u32 with_missing = __ballot_sync(ALL_LANES, range.varies() && range.has_missing);
   if (range.varies()) {
-    const Zoom zoom = GENERAL ? zoom_or_cut(range.low, range.high, feature, slot, key, rules)
-                              : zoom_to(range.low, range.high);
-    Trial trial = {zoom, u8(lane_index()), 0, i8(GENERAL ? trend_of(feature, rules) : 0)};
+    const Bucketing bucketing =
+        GENERAL ? bucket_or_cut(range.low, range.high, feature, slot, key, rules)
+                : bucket_range(range.low, range.high);
+    Trial trial = {bucketing, u8(lane_index()), 0, i8(GENERAL ? trend_of(feature, rules) : 0)};
     trials[rank_among(varying)] = trial;
     trial.missing_left = 1;
     if (range.has_missing) trials[__popc(varying) + rank_among(with_missing)] = trial;
@@ -99,8 +100,8 @@ DEVICE float score_cut(const Workspace& work, Trial trial, u32 cut, u32 n_rows,
                        const Rules& rules) {
   const u16* codes = work.codes[trial.lane];
   // The missing code is above `high`. Counting from there, with wrap-around, puts it first.
-  const u32 origin = trial.missing_left ? trial.zoom.high + 1 : 0;
-  Tally tally;
+  const u32 origin = trial.missing_left ? trial.bucketing.high + 1 : 0;
+  SplitSums sums;
   u32 n_left = 0;
   u32 class_left = 0;
   for (u32 i = 0; i < n_rows; ++i) {
@@ -110,18 +111,18 @@ DEVICE float score_cut(const Workspace& work, Trial trial, u32 cut, u32 n_rows,
     const u32 weight = left ? row.weight : 0;
     n_left += left;
     if (REGRESSION) {
-      tally.left_weight += weight;
-      tally.left_sum += u64(weight) * row.value;
+      sums.left_weight += weight;
+      sums.left_sum += u64(weight) * row.value;
     } else {
       class_left += weight;
       if (row.value != 0) {
-        tally.add_class(class_left, row.value, log_table);
+        sums.add_class(class_left, row.value, log_table);
         class_left = 0;
       }
     }
   }
   if (min(n_left, n_rows - n_left) < rules.min_samples_leaf) return FORBIDDEN;
-  return scorer.score(tally, trial.trend);
+  return scorer.score(sums, trial.trend);
 }
 
 // The block needs a Workspace of shared memory for each warp.
@@ -142,7 +143,8 @@ search_tiny(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
   const u32 reciprocal = divide_up(1u << 16, n_rows);
   const auto describe_output = [&](u32 output) {
     __syncwarp();
-    const Tally node = describe_rows(work, rows, output, entries, scaled_targets, log_table, rules);
+    const SplitSums node =
+        describe_rows(work, rows, output, entries, scaled_targets, log_table, rules);
     __syncwarp();
     return Scorer(node, search.min_leaf_weight, log_table);
   };
@@ -172,8 +174,8 @@ search_tiny(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
       const u32 trial_index = pair * reciprocal >> 16;
       const Trial trial = work.trials[trial_index];
       const u32 code = work.codes[trial.lane][pair - trial_index * n_rows];
-      const u32 cut = trial.zoom.last_code(trial.zoom.bucket(code));
-      bool allowed = code <= trial.zoom.high;
+      const u32 cut = trial.bucketing.last_code(trial.bucketing.bucket(code));
+      bool allowed = code <= trial.bucketing.high;
       float total = 0;
       for (u32 output = 0; output < n_outputs(rules); ++output) {
         if (n_outputs(rules) > 1) scorer = describe_output(output);

@@ -16,14 +16,14 @@ enum Loss : u32 { MISMATCH, SQUARED_ERROR, NEGATED_PRODUCT };
 // A warp owns 32 slots of one tree's order of all rows, on a Feistel grid of the given shape. With
 // null `rows` it writes to the next of `warp_starts` how many it lists. Otherwise it lists them.
 KERNEL(1024)
-list_rows(HeldOut fit, const u64* __restrict__ bags, u32 height, u32 width, u32 round_pairs,
+list_rows(HeldOut fit, const u64* __restrict__ in_bag, u32 height, u32 width, u32 round_pairs,
           u32* warp_starts, u32* __restrict__ list_starts, u32* __restrict__ rows) {
   const u32 n_warps = divide_up(fit.n_rows, WARP_SIZE), tree = warp_in_grid() / n_warps;
   if (tree >= fit.n_trees) return;
   const u32 slot = warp_in_grid() % n_warps * WARP_SIZE + lane_index();
   const u64 key = stream(stream(tree_key(fit.seed, fit.first_tree + tree), SHUFFLE_STREAM), 0);
   const u32 row = permute(key, min(slot, fit.n_rows - 1), fit.n_rows, height, width, round_pairs);
-  const bool listed = slot < fit.n_rows && !(bags[row] >> tree & 1) && is_scored(fit, row);
+  const bool listed = slot < fit.n_rows && !(in_bag[row] >> tree & 1) && is_scored(fit, row);
   const u32 lanes = __ballot_sync(ALL_LANES, listed);
   if (!rows) {
     if (lane_index() == 0) warp_starts[warp_in_grid() + 1] = __popc(lanes);

@@ -14,9 +14,9 @@ constexpr u32 TREES_PER_THREAD = 4;
 // Calls `visit(tree, leaf)` for each tree that left the row out. No walker idles on one that did
 // not.
 template <typename Visit>
-DEVICE void visit_leaves(const HeldOut& fit, u32 row, u64 bags, Visit visit) {
+DEVICE void visit_leaves(const HeldOut& fit, u32 row, u64 in_bag, Visit visit) {
   const PackedForest<NodeKey> forest = forest_of(fit);
-  u64 waiting = ~bags & (~u64(0) >> (64 - fit.n_trees));
+  u64 waiting = ~in_bag & (~u64(0) >> (64 - fit.n_trees));
   while (waiting) {
     const u32 n_walkers = __popcll(waiting);
     Walker<NodeKey> walkers[TREES_PER_THREAD];
@@ -40,7 +40,7 @@ DEVICE void visit_leaves(const HeldOut& fit, u32 row, u64 bags, Visit visit) {
 // `totals` is (rows, classes). `tops`, (rows, outputs), has each output's leading class, counted
 // from its first. Totals only grow, so only a class that gains can take the lead.
 KERNEL(256)
-add_votes(HeldOut fit, const u64* __restrict__ bags, u32 voting,
+add_votes(HeldOut fit, const u64* __restrict__ in_bag, u32 voting,
           const u16* __restrict__ output_of_class, u32* __restrict__ n_votes,
           u64* __restrict__ totals, u16* __restrict__ tops, i64* terms) {
   if (thread_in_grid() >= fit.n_rows) return;
@@ -59,7 +59,7 @@ add_votes(HeldOut fit, const u64* __restrict__ bags, u32 voting,
   const bool scored = is_scored(fit, row);
   u32 count = n_votes[row];
   bool was_right = count && all_right();
-  visit_leaves(fit, row, bags[row], [&](u32 tree, Node<NodeKey> leaf) {
+  visit_leaves(fit, row, in_bag[row], [&](u32 tree, Node<NodeKey> leaf) {
     bool changed = ++count == 1;
     const auto add = [&](u32 class_index, u32 vote) {
       const u32 output = output_of_class[class_index], top = class_starts[output] + tops[output];
@@ -88,7 +88,7 @@ struct RunningMean {
 
 // `means` is (rows, outputs).
 KERNEL(256)
-add_means(HeldOut fit, const u64* __restrict__ bags, u32* __restrict__ n_votes,
+add_means(HeldOut fit, const u64* __restrict__ in_bag, u32* __restrict__ n_votes,
           RunningMean* __restrict__ means, i64* terms) {
   if (thread_in_grid() >= fit.n_rows) return;
   const u32 row = u32(thread_in_grid()), n_terms = 1 + 5 * fit.n_outputs;
@@ -97,7 +97,7 @@ add_means(HeldOut fit, const u64* __restrict__ bags, u32* __restrict__ n_votes,
 
   const bool scored = is_scored(fit, row);
   u32 count = n_votes[row];
-  visit_leaves(fit, row, bags[row], [&](u32 tree, Node<NodeKey> leaf) {
+  visit_leaves(fit, row, in_bag[row], [&](u32 tree, Node<NodeKey> leaf) {
     i64* const tree_terms = terms + u64(tree) * n_terms;
     add_to(tree_terms, ++count == 1 && scored);
 #pragma unroll 1

@@ -214,27 +214,28 @@ read_leaves(const void* __restrict__ nodes, const u32* __restrict__ roots, u32 n
   }
 }
 
-// In the next two kernels, 2^lane_bits neighbouring lanes own a ballot: one output's classes in one
-// row of `totals`. They take the classes in turn.
-struct BallotLanes {
-  u64 ballot, row;
+// In the next two kernels, 2^lane_bits neighbouring lanes own one output of one row of `totals`.
+// They take its classes in turn.
+struct OutputLanes {
+  u64 cell;  // in (rows, outputs)
+  u64 row;
   u32 lane, n_lanes;
   u32 first_class, end_class;  // equal past the last row
 
-  DEVICE BallotLanes(u64 n_rows, const u32* __restrict__ class_starts, u32 n_outputs, u32 lane_bits)
-      : ballot(thread_in_grid() >> lane_bits),
-        row(n_outputs == 1 ? ballot : ballot / n_outputs),
+  DEVICE OutputLanes(u64 n_rows, const u32* __restrict__ class_starts, u32 n_outputs, u32 lane_bits)
+      : cell(thread_in_grid() >> lane_bits),
+        row(n_outputs == 1 ? cell : cell / n_outputs),
         lane(threadIdx.x & ((1u << lane_bits) - 1)),
         n_lanes(1u << lane_bits),
-        first_class(class_starts[ballot - row * n_outputs]),
-        end_class(class_starts[ballot - row * n_outputs + (row < n_rows)]) {}
+        first_class(class_starts[cell - row * n_outputs]),
+        end_class(class_starts[cell - row * n_outputs + (row < n_rows)]) {}
 };
 
-// Replaces each total by the bits of a float64: its share of its ballot's sum.
+// Replaces each total by the bits of a float64: its share of its output's sum.
 KERNEL(1024)
 share_votes(u64* totals, u64 n_rows, const u32* __restrict__ class_starts, u32 n_outputs,
             u32 lane_bits) {
-  const BallotLanes lanes(n_rows, class_starts, n_outputs, lane_bits);
+  const OutputLanes lanes(n_rows, class_starts, n_outputs, lane_bits);
   const u64 row_start = lanes.row * class_starts[n_outputs];
   const u64 first = row_start + lanes.first_class, end = row_start + lanes.end_class;
   u64 sum = 0;
@@ -247,12 +248,12 @@ share_votes(u64* totals, u64 n_rows, const u32* __restrict__ class_starts, u32 n
   }
 }
 
-// Writes each ballot's class with the most votes, the first on a tie: as a u16 or, if `labels` is
+// Writes each output's class with the most votes, the first on a tie: as a u16 or, if `labels` is
 // given, as a copy of that class's `label_bytes` bytes.
 KERNEL(1024)
 pick_labels(const u64* __restrict__ totals, u64 n_rows, const u32* __restrict__ class_starts,
             u32 n_outputs, u32 lane_bits, const void* labels, u32 label_bytes, void* picked) {
-  const BallotLanes lanes(n_rows, class_starts, n_outputs, lane_bits);
+  const OutputLanes lanes(n_rows, class_starts, n_outputs, lane_bits);
   const u32 n_classes = class_starts[n_outputs];
   u64 most = 0;
   u32 best = n_classes;
@@ -269,9 +270,9 @@ pick_labels(const u64* __restrict__ totals, u64 n_rows, const u32* __restrict__ 
   if (lanes.row >= n_rows) return;
   if (labels) {
     const u8* label = static_cast<const u8*>(labels) + best * label_bytes;
-    u8* target = static_cast<u8*>(picked) + lanes.ballot * label_bytes;
+    u8* target = static_cast<u8*>(picked) + lanes.cell * label_bytes;
     for (u32 i = lanes.lane; i < label_bytes; i += lanes.n_lanes) target[i] = label[i];
   } else if (lanes.lane == 0) {
-    static_cast<u16*>(picked)[lanes.ballot] = u16(best);
+    static_cast<u16*>(picked)[lanes.cell] = u16(best);
   }
 }

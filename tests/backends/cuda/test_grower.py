@@ -99,7 +99,7 @@ def test_small_inputs_reach_every_kernel_on_either_kind_of_warp_reduction(emulat
     for emulator.architecture in (75, 90):
         emulator.reset_counts()
         assert_backends_agree(emulator, X, y, rules)
-        assert SEARCHES | {"refocus_lenses"} <= emulator.launches.keys()
+        assert SEARCHES | {"narrow_histograms"} <= emulator.launches.keys()
 
 
 @pytest.mark.parametrize("criterion", [Criterion.GINI, Criterion.ENTROPY])

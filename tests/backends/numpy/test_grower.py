@@ -6,10 +6,10 @@ import pytest
 
 from gpu_rf.backends.numpy.encoding.binning import encode
 from gpu_rf.backends.numpy.growing import (
+    bit_columns,
     classes,
     collect,
     features,
-    flags,
     groups,
     grower,
     random_cuts,
@@ -40,11 +40,11 @@ LIMITS = [
     [
         (search, "HISTOGRAM_ROWS_PER_CELL", 0),
         (search, "MOST_BINARY_BITS", 0),
-        (flags, "GATHERS_PER_WORD", 0),
+        (bit_columns, "GATHERS_PER_WORD", 0),
     ],
     [(search, "HISTOGRAM_ROWS_PER_CELL", np.inf), (groups, "NARROW_WIDTH", 0)],
     [
-        (classes, "LANE_BITS", 0),
+        (classes, "WORD_BITS", 0),
         (search_sorted, "NARROW_KEY_BITS", 0),
         (random_cuts, "SEARCH_WIDTH", 0),
         (sparse_columns, "LEAST_SURPLUS", -np.inf),

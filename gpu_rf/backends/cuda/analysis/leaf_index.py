@@ -60,20 +60,20 @@ class CudaLeafIndex:
         step = max(1, min(most_keys // len(source.leaves), most_trees))
         map_chunks(n_trees, step, partial(self._index_trees, rows), "the index of one tree")
 
-    def quantiles(self, predictor: Predictor, X: Matrix, levels: NDArray[np.float64]) -> Any:
-        device, find = self._device, self._quantile_finder(levels)
-        out = empty_result(device, X, (self._n_outputs, len(levels)), np.float64)
-        row_bytes = 8 * self._n_outputs * len(levels)
+    def quantiles(self, predictor: Predictor, X: Matrix, quantiles: NDArray[np.float64]) -> Any:
+        device, find = self._device, self._quantile_finder(quantiles)
+        out = empty_result(device, X, (self._n_outputs, len(quantiles)), np.float64)
+        row_bytes = 8 * self._n_outputs * len(quantiles)
         step = _chunk_rows(device, self._shapes, X, row_bytes, held=8 * self._source.n_trees)
         return fill_rows(device, X, step, lambda rows, part: find(predictor.apply(rows), part), out)
 
     def left_out_quantiles(
-        self, sampler: Sampler, levels: NDArray[np.float64]
+        self, sampler: Sampler, quantiles: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         device, leaves = self._device, self._source.leaves
         own = self._mark_bags(sampler), device.upload(self._source.members_of_rows())
-        find = self._quantile_finder(levels, *own)
-        out = np.empty((len(leaves), self._n_outputs, len(levels)))
+        find = self._quantile_finder(quantiles, *own)
+        out = np.empty((len(leaves), self._n_outputs, len(quantiles)))
 
         def find_chunk(rows: slice) -> None:
             part = device.empty(out[rows].shape, out.dtype)
@@ -164,17 +164,17 @@ class CudaLeafIndex:
 
     def _quantile_finder(
         self,
-        levels: NDArray[np.float64],
-        bags: DeviceArray | None = None,
+        quantiles: NDArray[np.float64],
+        in_bag: DeviceArray | None = None,
         members_of_rows: DeviceArray | None = None,
     ) -> Callable[..., None]:
-        device_levels, source = self._device.upload(levels), self._source
+        on_device, source = self._device.upload(quantiles), self._source
 
         def find_quantiles(leaves: DeviceArray, out: DeviceArray, first_row: int = 0) -> None:
             self._launch(
                 kernels_of("analysis/quantiles.cu")["find_quantiles"], out.size * WARP_SIZE, leaves,
                 self._roots, self._shape(leaves), self._starts, self._members, self._running,
-                self._values, source.tree_share, device_levels, len(levels), bags, members_of_rows,
+                self._values, source.tree_share, on_device, len(quantiles), in_bag, members_of_rows,
                 self._weights, first_row, len(source.leaves), out,
             )  # fmt: skip
 
@@ -184,10 +184,10 @@ class CudaLeafIndex:
         """(trees / 64, rows): a bit for each tree that drew the row."""
         device, (n_rows, n_trees) = self._device, self._source.leaves.shape
         on_device, trees = DeviceSampler(device, self._shapes, sampler), range(n_trees)
-        marks = device.zeros((-(-n_trees // TREES_AT_ONCE), n_rows), np.uint64)
+        in_bag = device.zeros((-(-n_trees // TREES_AT_ONCE), n_rows), np.uint64)
         for word, first in enumerate(trees[::TREES_AT_ONCE]):
-            on_device.mark_bags(trees[first : first + TREES_AT_ONCE], marks[word])
-        return marks
+            on_device.mark_bags(trees[first : first + TREES_AT_ONCE], in_bag[word])
+        return in_bag
 
     def _shape(self, leaves: DeviceArray) -> NDArray[Any]:
         n_rows, n_trees = leaves.shape

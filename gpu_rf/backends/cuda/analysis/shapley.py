@@ -48,7 +48,7 @@ class CudaExplainer:
             len(lists), self._n_groups, plan.n_channels, packed.feature_bits, self._n_frames,
             self._n_shared_frames, packed.level_ranks,
         )  # fmt: skip
-        self._kernel_plan = np.array(fields, struct_dtype("analysis/shapley.cu", "ShapPlan"))
+        self._shape = np.array(fields, struct_dtype("analysis/shapley.cu", "ShapShape"))
 
     def shap_values(self, X: Matrix, out: NDArray[np.float64] | None = None) -> Any:
         device, (n_rows, n_features) = self._device, X.shape
@@ -104,25 +104,27 @@ class CudaExplainer:
         matrix, n_tiles = matrix_arguments(rows), -(-n_rows // WARP_SIZE)
         n_threads = self._shapes.block_threads
         keys = device.zeros((n_tiles, n_features, WARP_SIZE), packed.nodes.dtype)
-        device.launch(
-            kernels["stage_rows"], n_tiles, n_threads, *matrix, self._kernel_plan, flag, keys
-        )
+        device.launch(kernels["stage_rows"], n_tiles, n_threads, *matrix, self._shape, flag, keys)
         totals = device.zeros((n_features, plan.n_channels, n_rows), np.uint64)
         device.launch(
             kernels["explain_trees"], stacks.shape[0], self._shapes.shap_threads, packed.nodes,
-            *self._tables, self._kernel_plan, *matrix, keys, device.zeros(1, np.uint64), stacks,
+            *self._tables, self._shape, *matrix, keys, device.zeros(1, np.uint64), stacks,
             totals, shared_bytes=self._shapes.shap_threads * self._n_shared_frames * _FRAME_BYTES,
         )  # fmt: skip
         each_feature = -(-n_rows * n_features // n_threads), n_threads, totals, n_rows, n_features
-        turnouts = None
+        extra_votes = None
         if plan.columns.class_starts is not None:
-            turnouts = device.zeros((n_outputs, n_rows), np.uint64)
+            extra_votes = device.zeros((n_outputs, n_rows), np.uint64)
             device.launch(
-                kernels["count_turnout"], *each_feature, packed.class_starts, n_outputs, turnouts
+                kernels["count_extra_votes"],
+                *each_feature,
+                packed.class_starts,
+                n_outputs,
+                extra_votes,
             )
         device.launch(
             kernels["write_values"], *each_feature, plan.n_channels, self._columns, n_columns,
-            packed.class_starts, n_outputs, turnouts, out,
+            packed.class_starts, n_outputs, extra_votes, out,
         )  # fmt: skip
 
 

@@ -12,9 +12,9 @@ from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.downloads import KeptDownloads
 from gpu_rf.backends.cuda.encoding.matrix import key_type
 from gpu_rf.backends.cuda.encoding.summary import (
-    Block,
+    DeviceMatrix,
+    DeviceSummary,
     Summariser,
-    Summary,
     download_summary,
     upload_summary,
 )
@@ -36,21 +36,21 @@ class DeviceCodes:
     """
 
     def __init__(
-        self, device: Device, shapes: LaunchShapes, summary: Summary, rows: int | DeviceArray
+        self, device: Device, shapes: LaunchShapes, summary: DeviceSummary, rows: int | DeviceArray
     ) -> None:
         """`rows` is the matrix, or the height of one to allocate."""
         self._device, self._shapes = device, shapes
-        outlines = summary.outlines
+        stats = summary.stats
         if isinstance(rows, int):
-            dtype = code_dtype(outlines["n_codes"], outlines["has_missing"])
-            stride = padded_row_bytes(len(outlines) * dtype.itemsize) // dtype.itemsize
+            dtype = code_dtype(stats["n_codes"], stats["has_missing"])
+            stride = padded_row_bytes(len(stats) * dtype.itemsize) // dtype.itemsize
             rows = device.empty((rows, stride), dtype)
         self.summary, self.matrix = summary, rows
-        self.n_rows, self.n_features = int(rows.shape[0]), len(outlines)
+        self.n_rows, self.n_features = int(rows.shape[0]), len(stats)
         self.value_dtype: np.dtype[Any] = np.dtype(f"f{summary.representatives.dtype.itemsize}")
-        self.has_missing = bool(outlines["has_missing"].any())
-        self.n_codes = device.upload(outlines["n_codes"].copy())
-        self._is_sampled = device.upload(outlines["is_sampled"].copy())
+        self.has_missing = bool(stats["has_missing"].any())
+        self.n_codes = device.upload(stats["n_codes"].copy())
+        self._is_sampled = device.upload(stats["is_sampled"].copy())
         self.downloads = KeptDownloads(device)  # The last batch of trees that grew on these codes.
 
     @staticmethod
@@ -84,7 +84,7 @@ class DeviceCodes:
         return self.summary.starts
 
     def representatives(self, feature: int) -> NDArray[np.float64]:
-        n_codes = self.summary.outlines["n_codes"]
+        n_codes = self.summary.stats["n_codes"]
         start = int(n_codes[:feature].sum(dtype=np.int64))
         return self._device.download(self.code_values(slice(start, start + int(n_codes[feature]))))
 
@@ -114,7 +114,7 @@ def encode(
 ) -> DeviceCodes:
     """Bin X, which is on the host or on the device. An infinite value raises `ValueError`."""
 
-    def bin_matrix(source: Matrix | Block, room: int) -> DeviceCodes:
+    def bin_matrix(source: Matrix | DeviceMatrix, room: int) -> DeviceCodes:
         summary = summarise_matrix(device, shapes, source, _limits, room)
         return encode_against(device, shapes, summary, source)
 
@@ -137,16 +137,16 @@ def encode(
     return first_that_fits(at_full_speed, in_small_chunks)
 
 
-def as_source(device: Device, X: Matrix) -> Matrix | Block:
-    return X if isinstance(X, np.ndarray | RowSource) else Block(device.adopt(X))
+def as_source(device: Device, X: Matrix) -> Matrix | DeviceMatrix:
+    return X if isinstance(X, np.ndarray | RowSource) else DeviceMatrix(device.adopt(X))
 
 
 def summarise_matrix(
-    device: Device, shapes: LaunchShapes, X: Matrix | Block, limits: CodeLimits, room: int
-) -> Summary:
-    """Summarise a host matrix or a block, in about `room` bytes beside the summary itself."""
+    device: Device, shapes: LaunchShapes, X: Matrix | DeviceMatrix, limits: CodeLimits, room: int
+) -> DeviceSummary:
+    """Summarise a host matrix or a device matrix, in about `room` bytes beside the summary itself."""
     n_rows, n_features = X.shape
-    dtype = X.array.dtype if isinstance(X, Block) else X.dtype
+    dtype = X.array.dtype if isinstance(X, DeviceMatrix) else X.dtype
     summariser = Summariser(device, shapes, dtype, limits)
     max_values = min(shapes.sorted_values, room // 2 // summariser.bytes_per_value)
     chunk_rows = max(1, min(_chunk_rows(shapes, X, room // 2), max_values))
@@ -154,42 +154,46 @@ def summarise_matrix(
     length = min(n_rows, max(chunk_rows, 2 * limits.max_codes))
     groups = _even_slices(n_features, max(1, max_values // length))
 
-    parts: dict[int, Summary] = {}
-    for _, block in _blocks(device, X, chunk_rows):
+    parts: dict[int, DeviceSummary] = {}
+    for _, chunk in _chunks(device, X, chunk_rows):
         for index, group in enumerate(groups):
-            part = summariser.summarise(block.part(columns=group))
+            part = summariser.summarise(chunk.part(columns=group))
             parts[index] = summariser.merge(parts[index], part) if index in parts else part
-        del block
+        del chunk
     summary = summariser.side_by_side(list(parts.values()))
     # An infinity is an extreme, so every merge has kept it.
-    if summary.outlines["has_infinity"].any():
-        raise infinity_error(int(summary.outlines["has_infinity"].argmax()))
+    if summary.stats["has_infinity"].any():
+        raise infinity_error(int(summary.stats["has_infinity"].argmax()))
     return summary
 
 
 def encode_against(
-    device: Device, shapes: LaunchShapes, summary: Summary, X: Matrix | Block
+    device: Device, shapes: LaunchShapes, summary: DeviceSummary, X: Matrix | DeviceMatrix
 ) -> DeviceCodes:
-    """Encode a host matrix or a block."""
+    """Encode a host matrix or a device matrix."""
     codes = DeviceCodes(device, shapes, summary, int(X.shape[0]))
     find_codes = _code_finder(device, shapes, summary)
-    for rows, block in _blocks(device, X, _chunk_rows(shapes, X, device.free_memory() // 2)):
-        find_codes(block, codes.matrix[rows])
-        del block
+    for rows, chunk in _chunks(device, X, _chunk_rows(shapes, X, device.free_memory() // 2)):
+        find_codes(chunk, codes.matrix[rows])
+        del chunk
     return codes
 
 
 def encode_into(
-    device: Device, shapes: LaunchShapes, summary: Summary, X: Matrix | Block, out: NDArray[Any]
+    device: Device,
+    shapes: LaunchShapes,
+    summary: DeviceSummary,
+    X: Matrix | DeviceMatrix,
+    out: NDArray[Any],
 ) -> None:
     """Encode into a (rows, features) host array. The device holds a chunk of the codes."""
     find_codes, room = _code_finder(device, shapes, summary), device.free_memory() // 2
     chunk_rows = min(_chunk_rows(shapes, X, room // 2), max(1, room // out[0].nbytes))
-    for rows, block in _blocks(device, X, chunk_rows):
-        codes = device.empty(block.shape, out.dtype)
-        find_codes(block, codes)
+    for rows, chunk in _chunks(device, X, chunk_rows):
+        codes = device.empty(chunk.shape, out.dtype)
+        find_codes(chunk, codes)
         out[rows] = device.download(codes)
-        del block, codes
+        del chunk, codes
 
 
 def upload_rows(
@@ -225,16 +229,16 @@ class _PaddedRows:
 
 
 def _code_finder(
-    device: Device, shapes: LaunchShapes, summary: Summary
-) -> Callable[[Block, DeviceArray], None]:
+    device: Device, shapes: LaunchShapes, summary: DeviceSummary
+) -> Callable[[DeviceMatrix, DeviceArray], None]:
     keys, threads = summary.representatives, shapes.block_threads
     kernels = kernels_of("encoding/binning.cu", Key=f"u{8 * keys.dtype.itemsize}")
     edges = device.empty(keys.size, keys.dtype)
     device.launch(kernels["find_edges"], -(-keys.size // threads), threads, keys, keys.size, edges)
 
-    def find_codes(block: Block, codes: DeviceArray) -> None:
+    def find_codes(chunk: DeviceMatrix, codes: DeviceArray) -> None:
         device.launch(
-            *(kernels["find_codes"], block.n_tiles, shapes.tile_threads, *block.arguments),
+            *(kernels["find_codes"], chunk.n_tiles, shapes.tile_threads, *chunk.arguments),
             *(edges, summary.starts, codes, codes.shape[1], codes.dtype.itemsize),
         )
 
@@ -247,24 +251,26 @@ def padded_row_bytes(n_bytes: int) -> int:
     return n_bytes - rest + (1 << (rest - 1).bit_length()) if rest else n_bytes
 
 
-def _upload(device: Device, X: Matrix) -> Block:
+def _upload(device: Device, X: Matrix) -> DeviceMatrix:
     """In the order that X has: the kernels transpose much faster than the host."""
     by_column = abs(X.strides[0]) < abs(X.strides[1])
-    return Block(device.upload(X.T if by_column else X), by_column)
+    return DeviceMatrix(device.upload(X.T if by_column else X), by_column)
 
 
-def _chunk_rows(shapes: LaunchShapes, X: Matrix | Block, room: int) -> int:
-    if isinstance(X, Block):
+def _chunk_rows(shapes: LaunchShapes, X: Matrix | DeviceMatrix, room: int) -> int:
+    if isinstance(X, DeviceMatrix):
         return shapes.binning_rows
     most = min(shapes.binning_rows, room // int(X.shape[1] * X.dtype.itemsize))
     return max(1, most if isinstance(X, np.ndarray) else min(most, binning_rows(X)))
 
 
-def _blocks(device: Device, X: Matrix | Block, chunk_rows: int) -> Iterator[tuple[slice, Block]]:
+def _chunks(
+    device: Device, X: Matrix | DeviceMatrix, chunk_rows: int
+) -> Iterator[tuple[slice, DeviceMatrix]]:
     """Chunks of rows on the device. Drop each before taking the next, so that one is held."""
-    if isinstance(X, Block | np.ndarray):
+    if isinstance(X, DeviceMatrix | np.ndarray):
         for rows in _even_slices(X.shape[0], chunk_rows):
-            yield rows, X.part(rows) if isinstance(X, Block) else _upload(device, X[rows])
+            yield rows, X.part(rows) if isinstance(X, DeviceMatrix) else _upload(device, X[rows])
         return
     for rows, chunk in numbered_chunks(X, chunk_rows):
         yield rows, _upload(device, chunk)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
-from gpu_rf.backends.cuda.encoding.summary import Summary
+from gpu_rf.backends.cuda.encoding.summary import DeviceSummary
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of
@@ -29,10 +29,12 @@ def select_features(
     device: Device, shapes: LaunchShapes, codes: DeviceCodes, features: NDArray[np.intp]
 ) -> DeviceCodes:
     whole, chosen = codes.summary, device.upload(features.astype(np.uint32))
-    outlines = whole.outlines[features]
-    starts = np.cumsum(np.insert(outlines["n_codes"], 0, 0), dtype=np.uint64)
+    stats = whole.stats[features]
+    starts = np.cumsum(np.insert(stats["n_codes"], 0, 0), dtype=np.uint64)
     keys = device.empty(int(starts[-1]), whole.representatives.dtype)
-    kept = DeviceCodes(device, shapes, Summary(keys, device.upload(starts), outlines), codes.n_rows)
+    kept = DeviceCodes(
+        device, shapes, DeviceSummary(keys, device.upload(starts), stats), codes.n_rows
+    )
     _launch(
         device, shapes, "copy_representatives", len(features) * shapes.block_threads,
         whole.representatives.view(np.uint32), keys.dtype.itemsize // 4, whole.starts, chosen,

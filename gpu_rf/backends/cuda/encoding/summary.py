@@ -10,8 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import key_dtype, key_type, matrix_arguments
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.core.summary import Summary as HostSummary
-from gpu_rf.core.summary import ordered_keys
+from gpu_rf.core.summary import Summary, ordered_keys
 from gpu_rf.core.values import CodeLimits
 from gpu_rf.kernels import constant, kernels_of, struct_dtype
 
@@ -21,7 +20,7 @@ ITEMS_PER_THREAD = constant("encoding/summary.cu", "ITEMS_PER_THREAD")
 
 
 @dataclass(frozen=True)
-class Block:
+class DeviceMatrix:
     """Some rows of a matrix, on the device. A column-major one is held as its transpose."""
 
     array: DeviceArray
@@ -40,39 +39,39 @@ class Block:
     def arguments(self) -> tuple[DeviceArray, NDArray[Any]]:
         return matrix_arguments(self.array, self.is_transposed)
 
-    def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> "Block":
+    def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> "DeviceMatrix":
         index = (columns, rows) if self.is_transposed else (rows, columns)
-        return Block(self.array[index], self.is_transposed)
+        return DeviceMatrix(self.array[index], self.is_transposed)
 
 
 @dataclass(frozen=True)
-class Summary:
+class DeviceSummary:
     """What binning keeps of some rows. It does not depend on how they were divided or ordered."""
 
     representatives: DeviceArray  # keys, ascending within a feature, one feature after another
     starts: DeviceArray  # where each feature's begin, and where the last one's end
-    outlines: NDArray[Any]  # on the host, per feature: the kernels' `Outline`
+    stats: NDArray[Any]  # on the host, per feature: the kernels' `FeatureStats`
 
 
-def download_summary(device: Device, summary: Summary) -> HostSummary:
-    keys, outlines = device.download(summary.representatives), summary.outlines
+def download_summary(device: Device, summary: DeviceSummary) -> Summary:
+    keys, stats = device.download(summary.representatives), summary.stats
     sign = 1 << (8 * keys.itemsize - 1)
-    return HostSummary(
+    return Summary(
         np.where(keys & sign, keys ^ sign, ~keys).view(f"f{keys.itemsize}"),
-        outlines["n_codes"].astype(np.int32),
-        outlines["has_missing"].astype(np.bool_),
-        outlines["is_sampled"].astype(np.bool_),
+        stats["n_codes"].astype(np.int32),
+        stats["has_missing"].astype(np.bool_),
+        stats["is_sampled"].astype(np.bool_),
     )
 
 
-def upload_summary(device: Device, summary: HostSummary) -> Summary:
+def upload_summary(device: Device, summary: Summary) -> DeviceSummary:
     values = summary.representatives
-    outline = struct_dtype("encoding/summary.cu", "Outline", Key=key_type(values.dtype))
-    outlines = np.zeros(len(summary.n_codes), outline)
+    stats = struct_dtype("encoding/summary.cu", "FeatureStats", Key=key_type(values.dtype))
+    stats = np.zeros(len(summary.n_codes), stats)
     for name in ("n_codes", "has_missing", "is_sampled"):
-        outlines[name] = getattr(summary, name)
+        stats[name] = getattr(summary, name)
     starts = summary.starts.astype(np.uint64)
-    return Summary(device.upload(ordered_keys(values)), device.upload(starts), outlines)
+    return DeviceSummary(device.upload(ordered_keys(values)), device.upload(starts), stats)
 
 
 class Summariser:
@@ -84,38 +83,38 @@ class Summariser:
         self._device, self._shapes, self._limits = device, shapes, limits
         self._key_dtype = key_dtype(dtype)
         self._kernels = kernels_of("encoding/summary.cu", Key=key_type(dtype))
-        self._outline_dtype = struct_dtype("encoding/summary.cu", "Outline", Key=key_type(dtype))
+        self._stats_dtype = struct_dtype("encoding/summary.cu", "FeatureStats", Key=key_type(dtype))
 
     @property
     def bytes_per_value(self) -> int:
         """The working memory for each value summarised at once, with the sort's own."""
         return 16 if self._key_dtype == np.uint32 else 40
 
-    def summarise(self, block: Block) -> Summary:
-        table = self._device.empty(block.shape[::-1], np.uint64)
+    def summarise(self, chunk: DeviceMatrix) -> DeviceSummary:
+        table = self._device.empty(chunk.shape[::-1], np.uint64)
         threads = self._shapes.tile_threads
-        self._launch("gather_keys", block.n_tiles, threads, *block.arguments, table)
+        self._launch("gather_keys", chunk.n_tiles, threads, *chunk.arguments, table)
         return self._select(self._sort_each_feature(table))
 
-    def merge(self, first: Summary, second: Summary) -> Summary:
+    def merge(self, first: DeviceSummary, second: DeviceSummary) -> DeviceSummary:
         """The summary of both sets of rows."""
-        length = max(1, int((first.outlines["n_codes"] + second.outlines["n_codes"]).max()))
-        table = self._device.empty((len(first.outlines), length), np.uint64)
+        length = max(1, int((first.stats["n_codes"] + second.stats["n_codes"]).max()))
+        table = self._device.empty((len(first.stats), length), np.uint64)
         self._launch(
-            *("gather_summaries", len(first.outlines), self._column_threads(length)),
+            *("gather_summaries", len(first.stats), self._column_threads(length)),
             *(first.representatives, first.starts, second.representatives, second.starts),
             *(table, length),
         )
         both = self._select(self._sort_each_feature(table))
         for flag in ("has_missing", "is_sampled"):
-            both.outlines[flag] |= first.outlines[flag] | second.outlines[flag]
+            both.stats[flag] |= first.stats[flag] | second.stats[flag]
         return both
 
-    def side_by_side(self, parts: Sequence[Summary]) -> Summary:
+    def side_by_side(self, parts: Sequence[DeviceSummary]) -> DeviceSummary:
         """One summary of the features of all the parts."""
         if len(parts) == 1:
             return parts[0]
-        whole = self._allocate(np.concatenate([part.outlines for part in parts]))
+        whole = self._allocate(np.concatenate([part.stats for part in parts]))
         start = 0
         for part in parts:
             if size := part.representatives.size:
@@ -137,26 +136,26 @@ class Summariser:
         self._launch("resolve_ranks", n_blocks, threads, order, entries, table.size, ranks)
         return ranks.reshape(table.shape)
 
-    def _select(self, table: DeviceArray) -> Summary:
+    def _select(self, table: DeviceArray) -> DeviceSummary:
         n_features, length = table.shape
         threads = self._column_threads(length)
-        outlines = self._device.empty(n_features, self._outline_dtype)
+        stats = self._device.empty(n_features, self._stats_dtype)
         self._launch(
             *("select_representatives", n_features, threads, table, length),
-            *(self._limits.max_codes, self._limits.tail_codes, outlines),
+            *(self._limits.max_codes, self._limits.tail_codes, stats),
         )
-        summary = self._allocate(self._device.download(outlines))
+        summary = self._allocate(self._device.download(stats))
         self._launch(
             *("pack_representatives", n_features, threads, table, length),
             *(summary.starts, summary.representatives),
         )
         return summary
 
-    def _allocate(self, outlines: NDArray[Any]) -> Summary:
-        starts = np.zeros(len(outlines) + 1, np.uint64)
-        np.cumsum(outlines["n_codes"], dtype=np.uint64, out=starts[1:])
+    def _allocate(self, stats: NDArray[Any]) -> DeviceSummary:
+        starts = np.zeros(len(stats) + 1, np.uint64)
+        np.cumsum(stats["n_codes"], dtype=np.uint64, out=starts[1:])
         representatives = self._device.empty(int(starts[-1]), self._key_dtype)
-        return Summary(representatives, self._device.upload(starts), outlines)
+        return DeviceSummary(representatives, self._device.upload(starts), stats)
 
     def _column_threads(self, length: int) -> int:
         return min(self._shapes.column_threads, 32 * -(-length // (32 * ITEMS_PER_THREAD)))

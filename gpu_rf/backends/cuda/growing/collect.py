@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.growing.levels import NODE
-from gpu_rf.backends.cuda.growing.training import Training
+from gpu_rf.backends.cuda.growing.frontier import NODE
+from gpu_rf.backends.cuda.growing.inputs import GrowthInputs
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of
 
@@ -20,21 +20,21 @@ NO_LEAVES: dict[str, Any] = {
 
 
 def collect(
-    training: Training, trees: range, levels: list[DeviceArray], entries: Sequence[DeviceArray]
+    inputs: GrowthInputs, trees: range, frontiers: list[DeviceArray], entries: Sequence[DeviceArray]
 ) -> Forest:
-    """`levels` holds each level's nodes, and is emptied. `entries` is the even and odd levels'."""
-    device, kernels = training.device, kernels_of("growing/collect.cu")
-    nodes = _join_levels(training, levels)
-    n_nodes, n_trees, rules = nodes.size, len(trees), training.rules
+    """`frontiers` holds each frontier's nodes, and is emptied. `entries` is the even and odd frontiers'."""
+    device, kernels = inputs.device, kernels_of("growing/collect.cu")
+    nodes = _join_frontiers(inputs, frontiers)
+    n_nodes, n_trees, rules = nodes.size, len(trees), inputs.rules
     n_splits = (n_nodes - n_trees) // 2
 
     tree_of_node = device.empty(n_nodes, np.uint16)
-    training.per_thread(kernels["list_trees"], n_nodes, nodes, n_nodes, tree_of_node)
+    inputs.per_thread(kernels["list_trees"], n_nodes, nodes, n_nodes, tree_of_node)
     in_order = (nodes, device.argsort(tree_of_node), n_nodes)
 
     is_split, weight = device.empty(n_nodes, np.bool_), device.empty(n_nodes, np.uint32)
     splits_so_far, tree_end = device.empty(n_nodes, np.uint32), device.empty(n_trees, np.int64)
-    training.per_thread(
+    inputs.per_thread(
         kernels["write_nodes"], n_nodes, *in_order, is_split, weight, splits_so_far, tree_end
     )
     device.cumsum(splits_so_far)
@@ -45,21 +45,21 @@ def collect(
     )
     share = device.empty(n_splits, np.float64) if rules.random_thresholds else None
     leaves = device.empty(n_nodes - n_splits, np.uint32)
-    training.per_thread(
+    inputs.per_thread(
         kernels["write_splits"],
         n_nodes,
         *(rules.seed, trees.start, *in_order, splits_so_far),
         *(feature, left_code, right_code, missing_left, gain, share, leaves),
     )
-    threshold = training.codes.thresholds(feature, left_code, right_code, share)
+    threshold = inputs.codes.thresholds(feature, left_code, right_code, share)
 
     describe_leaves = _leaf_means if rules.is_regression else _leaf_classes
-    leaf_args = (training.kernel_rules, training.targets, *entries, nodes, leaves, leaves.size)
-    leaf_arrays = describe_leaves(training, leaf_args, leaves.size)
-    download = training.codes.downloads.download
+    leaf_args = (inputs.kernel_rules, inputs.targets, *entries, nodes, leaves, leaves.size)
+    leaf_arrays = describe_leaves(inputs, leaf_args, leaves.size)
+    download = inputs.codes.downloads.download
     on_host: dict[str, Any] = {name: download(array) for name, array in leaf_arrays.items()}
     return Forest(
-        n_features=training.codes.n_features,
+        n_features=inputs.codes.n_features,
         n_classes=rules.n_classes,
         n_outputs=rules.n_outputs,
         output_classes=rules.output_classes,
@@ -74,36 +74,34 @@ def collect(
     )
 
 
-def _join_levels(training: Training, levels: list[DeviceArray]) -> DeviceArray:
-    end = sum(level.size for level in levels)
-    nodes = training.device.empty(end, NODE)
-    while levels:
-        start = end - levels[-1].size
-        training.device.copy(nodes[start:end], levels.pop())
+def _join_frontiers(inputs: GrowthInputs, frontiers: list[DeviceArray]) -> DeviceArray:
+    end = sum(frontier.size for frontier in frontiers)
+    nodes = inputs.device.empty(end, NODE)
+    while frontiers:
+        start = end - frontiers[-1].size
+        inputs.device.copy(nodes[start:end], frontiers.pop())
         end = start
     return nodes
 
 
 def _leaf_means(
-    training: Training, leaves: Sequence[object], n_leaves: int
+    inputs: GrowthInputs, leaves: Sequence[object], n_leaves: int
 ) -> dict[str, DeviceArray]:
-    means = training.device.empty(n_leaves * training.rules.n_outputs, np.float64)
-    training.per_warp(
-        kernels_of("growing/collect.cu")["write_leaf_means"], n_leaves, *leaves, means
-    )
+    means = inputs.device.empty(n_leaves * inputs.rules.n_outputs, np.float64)
+    inputs.per_warp(kernels_of("growing/collect.cu")["write_leaf_means"], n_leaves, *leaves, means)
     return {"leaf_mean": means}
 
 
 def _leaf_classes(
-    training: Training, leaves: Sequence[object], n_leaves: int
+    inputs: GrowthInputs, leaves: Sequence[object], n_leaves: int
 ) -> dict[str, DeviceArray]:
-    device, kernels = training.device, kernels_of("growing/collect.cu")
+    device, kernels = inputs.device, kernels_of("growing/collect.cu")
     n_classes, classes_so_far = device.empty(n_leaves, np.uint16), device.empty(n_leaves, np.uint64)
-    training.per_warp(kernels["count_leaf_classes"], n_leaves, *leaves, n_classes, classes_so_far)
+    inputs.per_warp(kernels["count_leaf_classes"], n_leaves, *leaves, n_classes, classes_so_far)
     device.cumsum(classes_so_far)
     n_entries = int(device.download(classes_so_far[-1:])[0])
     classes, weights = device.empty(n_entries, np.uint16), device.empty(n_entries, np.uint32)
-    training.per_warp(
+    inputs.per_warp(
         kernels["write_leaf_classes"], n_leaves, *leaves, classes_so_far, classes, weights
     )
     return {"leaf_n_classes": n_classes, "leaf_class": classes, "leaf_class_weight": weights}

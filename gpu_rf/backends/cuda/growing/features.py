@@ -3,28 +3,28 @@
 import numpy as np
 
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.growing.levels import Level
-from gpu_rf.backends.cuda.growing.training import Training
+from gpu_rf.backends.cuda.growing.frontier import Frontier
+from gpu_rf.backends.cuda.growing.inputs import GrowthInputs
 from gpu_rf.kernels import kernels_of
 
 
-def choose_features(training: Training, level: Level) -> None:
-    training.per_warp(
-        kernels_of("growing/features.cu", Code=training.code_type)["choose_features"],
-        level.n_chunks,
-        *(training.kernel_rules, training.codes.matrix, level.entries),
-        *(level.nodes, level.searches, level.n_chunks, level.chunk_nodes),
+def choose_features(inputs: GrowthInputs, frontier: Frontier) -> None:
+    inputs.per_warp(
+        kernels_of("growing/features.cu", Code=inputs.code_type)["choose_features"],
+        frontier.n_chunks,
+        *(inputs.kernel_rules, inputs.codes.matrix, frontier.entries),
+        *(frontier.nodes, frontier.searches, frontier.n_chunks, frontier.chunk_nodes),
     )
 
 
-def scale_targets(training: Training, level: Level, scaled_targets: DeviceArray) -> None:
-    kernels, rules = kernels_of("growing/features.cu", Code=training.code_type), training.rules
+def scale_targets(inputs: GrowthInputs, frontier: Frontier, scaled_targets: DeviceArray) -> None:
+    kernels, rules = kernels_of("growing/features.cu", Code=inputs.code_type), inputs.rules
     chunks = (
-        *(training.kernel_rules, training.targets, level.entries),
-        *(level.nodes, level.searches, level.n_chunks, level.chunk_nodes),
+        *(inputs.kernel_rules, inputs.targets, frontier.entries),
+        *(frontier.nodes, frontier.searches, frontier.n_chunks, frontier.chunk_nodes),
     )
     extremes = None
     if rules.is_regression and rules.n_outputs > 1:
-        extremes = training.device.zeros((level.n_nodes, rules.n_outputs, 2), np.uint64)
-        training.per_warp(kernels["measure_targets"], level.n_chunks, *chunks, extremes)
-    training.per_warp(kernels["scale_targets"], level.n_chunks, *chunks, extremes, scaled_targets)
+        extremes = inputs.device.zeros((frontier.n_nodes, rules.n_outputs, 2), np.uint64)
+        inputs.per_warp(kernels["measure_targets"], frontier.n_chunks, *chunks, extremes)
+    inputs.per_warp(kernels["scale_targets"], frontier.n_chunks, *chunks, extremes, scaled_targets)

@@ -10,11 +10,12 @@ from gpu_rf.backends.cuda.device import Device
 from gpu_rf.backends.cuda.growing import features
 from gpu_rf.backends.cuda.growing.categories import rank_levels
 from gpu_rf.backends.cuda.growing.collect import collect
-from gpu_rf.backends.cuda.growing.levels import open_roots
+from gpu_rf.backends.cuda.growing.frontier import open_roots
+from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
 from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.growing.partition import partition
 from gpu_rf.backends.cuda.growing.search import SplitSearch
-from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.forest import Forest
 
 # A node names its tree in 16 bits, and its rows by positions of 31.
@@ -28,54 +29,54 @@ MEMORY_SHARE = 0.8
 
 
 class CudaBatch:
-    def __init__(self, training: Training, trees: range, bags: Bags) -> None:
-        device = training.device
-        if training.ranker:
-            self._ranks = rank_levels(training, training.ranker, trees, bags)
-            training = training.with_ranks(self._ranks)
-        self._training, self._search, self._trees = training, SplitSearch(training), trees
+    def __init__(self, inputs: GrowthInputs, trees: range, bags: Bags) -> None:
+        device = inputs.device
+        if inputs.ranker:
+            self._ranks = rank_levels(inputs, inputs.ranker, trees, bags)
+            inputs = inputs.with_ranks(self._ranks)
+        self._inputs, self._search, self._trees = inputs, SplitSearch(inputs), trees
         n_entries = bags.entries.size
         self._entries = (bags.entries, device.empty(n_entries, np.uint64))
         self._goes_left = device.empty(n_entries, np.uint8)
         self._scaled_targets = None
-        if training.targets is not None:
-            self._scaled_targets = device.empty((n_entries, training.rules.n_outputs), np.uint32)
-        self._level = open_roots(training, trees, bags)
-        self._nodes_by_level = [self._level.nodes]
+        if inputs.targets is not None:
+            self._scaled_targets = device.empty((n_entries, inputs.rules.n_outputs), np.uint32)
+        self._frontier = open_roots(inputs, trees, bags)
+        self._nodes_by_depth = [self._frontier.nodes]
 
     @property
     def n_open(self) -> int:
-        return self._level.n_open
+        return self._frontier.n_open
 
     def choose_features(self) -> None:
-        features.choose_features(self._training, self._level)
+        features.choose_features(self._inputs, self._frontier)
 
     def find_splits(self) -> None:
         if self._scaled_targets is not None:
-            features.scale_targets(self._training, self._level, self._scaled_targets)
-        self._search.find_splits(self._level, self._scaled_targets)
+            features.scale_targets(self._inputs, self._frontier, self._scaled_targets)
+        self._search.find_splits(self._frontier, self._scaled_targets)
 
     def partition(self) -> None:
-        moved = self._entries[1 - self._level.depth % 2]
-        self._level = partition(self._training, self._level, self._goes_left, moved)
-        if self._level.n_nodes:
-            self._nodes_by_level.append(self._level.nodes[: self._level.n_nodes])
+        moved = self._entries[1 - self._frontier.depth % 2]
+        self._frontier = partition(self._inputs, self._frontier, self._goes_left, moved)
+        if self._frontier.n_nodes:
+            self._nodes_by_depth.append(self._frontier.nodes[: self._frontier.n_nodes])
 
     def collect(self) -> Forest:
-        del self._level, self._goes_left, self._scaled_targets
-        training = self._training
-        forest = collect(training, self._trees, self._nodes_by_level, self._entries)
-        if not training.ranker:
+        del self._frontier, self._goes_left, self._scaled_targets
+        inputs = self._inputs
+        forest = collect(inputs, self._trees, self._nodes_by_depth, self._entries)
+        if not inputs.ranker:
             return forest
-        level_rank = training.ranker.level_rank(self._ranks)
-        return replace(forest, categorical=training.rules.categorical, level_rank=level_rank)
+        level_rank = inputs.ranker.level_rank(self._ranks)
+        return replace(forest, categorical=inputs.rules.categorical, level_rank=level_rank)
 
 
 class Layout(NamedTuple):
     """One way to hold a fit's rows while trees grow."""
 
     is_streamed: bool
-    load: Callable[[], Training]
+    load: Callable[[], GrowthInputs]
 
 
 class CudaGrower:
@@ -88,7 +89,7 @@ class CudaGrower:
     ) -> None:
         self._device, self._need, self._layouts = device, need, layouts
         self.rules, self.available = need.rules, available
-        self._training: Training | None = None
+        self._inputs: GrowthInputs | None = None
 
     def trees_per_batch(self, n_trees: int) -> int:
         self._loaded()
@@ -114,12 +115,12 @@ class CudaGrower:
     def use_less_memory(self, error: MemoryError) -> None:
         if not self.can_use_less_memory:
             raise self._need.refusal(self.available) from None
-        self._layouts, self._training = self._layouts[1:], None
+        self._layouts, self._inputs = self._layouts[1:], None
 
     def draw_bags(self, trees: range) -> CudaBatch:
-        training, bags = self._loaded().draw_bags(trees)
-        return CudaBatch(training, trees, bags)
+        inputs, bags = self._loaded().draw_bags(trees)
+        return CudaBatch(inputs, trees, bags)
 
-    def _loaded(self) -> Training:
-        self._training = self._training or self._layouts[0].load()
-        return self._training
+    def _loaded(self) -> GrowthInputs:
+        self._inputs = self._inputs or self._layouts[0].load()
+        return self._inputs

@@ -8,16 +8,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.encoding.binning import padded_row_bytes
-from gpu_rf.backends.cuda.growing.levels import BOUNDS
+from gpu_rf.backends.cuda.growing.frontier import BOUNDS
 from gpu_rf.backends.cuda.growing.search import histogram_bytes
-from gpu_rf.backends.cuda.growing.training import divide_up
 from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.host_memory import FitTooLargeError, as_size
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import expected_bag_rows
 from gpu_rf.core.values import CODE_LIMITS, value_dtype
 
-# The peak is at the last level of a balanced tree: two levels' work, and all the nodes above.
+# The peak is at the last frontier of a balanced tree: two frontiers' work, and all the nodes above.
 BYTES_PER_LEAF = 200
 # Small tables, and the pool's rounding of each array.
 SPARE_BYTES = 96 * 1024

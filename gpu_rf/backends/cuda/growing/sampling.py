@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
+from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
 from gpu_rf.backends.cuda.sampler import DeviceSampler
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.outputs import sort_keys
 from gpu_rf.core.sampler import BagBalancer
 from gpu_rf.kernels import kernels_of
@@ -15,10 +16,10 @@ from gpu_rf.kernels import kernels_of
 FILE = "growing/sampling.cu"
 
 
-class ResidentTraining(Training):
+class ResidentInputs(GrowthInputs):
     """Every row is on the device, with its place in the order of the targets."""
 
-    def draw_bags(self, trees: range) -> tuple[Training, Bags]:
+    def draw_bags(self, trees: range) -> tuple[GrowthInputs, Bags]:
         device, rules, kernels = self.device, self.kernel_rules, kernels_of(FILE)
         n_rows, n_trees = self.codes.n_rows, len(trees)
         n_chunks = n_trees * divide_up(n_rows, self.shapes.chunk_rows)

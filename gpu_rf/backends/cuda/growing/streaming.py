@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.downloads import KeptDownloads
 from gpu_rf.backends.cuda.encoding.binning import DeviceCodes, upload_rows
-from gpu_rf.backends.cuda.growing.training import Bags, Training, divide_up
+from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.outputs import sort_keys
 
@@ -63,7 +64,7 @@ class UploadedRows(DeviceCodes):
         return self._device.upload(self.host.summary.thresholds(*splits, shares))
 
 
-class StreamedTraining(Training):
+class StreamedInputs(GrowthInputs):
     """It keeps nothing on the device for each row."""
 
     codes: UploadedRows
@@ -72,7 +73,7 @@ class StreamedTraining(Training):
         self._host_targets = targets
         self._host_keys = sort_keys(targets) if self.rules.n_outputs > 1 else targets
 
-    def draw_bags(self, trees: range) -> tuple[Training, Bags]:
+    def draw_bags(self, trees: range) -> tuple[GrowthInputs, Bags]:
         """A training set of just these trees' rows, and their bags in it."""
         bag_keys = self.sampler.bag_keys(trees)
         with ThreadPoolExecutor(cpu_count()) as pool:
@@ -95,7 +96,7 @@ class StreamedTraining(Training):
             root_weights=upload(np.array([bag.sum() for bag in bag_weights], np.uint32)),
         )
 
-    def _of_rows(self, rows: Rows) -> Training:
+    def _of_rows(self, rows: Rows) -> GrowthInputs:
         batch = copy.copy(self)
         batch.codes, batch.kernel_rules = self.codes.of_rows(rows), self.kernel_rules.copy()
         batch.kernel_rules["n_rows"] = len(rows)

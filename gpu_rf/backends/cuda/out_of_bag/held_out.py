@@ -76,9 +76,9 @@ class DeviceFit:
 
     def mark_bags(self, trees: range) -> DeviceArray:
         """For each row, a word with a bit set for each of these trees that drew it."""
-        marks = self.device.zeros(self.held_out.n_rows, np.uint64)
-        self._sampler.mark_bags(trees, marks)
-        return marks
+        in_bag = self.device.zeros(self.held_out.n_rows, np.uint64)
+        self._sampler.mark_bags(trees, in_bag)
+        return in_bag
 
     @cached_property
     def _sampler(self) -> DeviceSampler:
@@ -107,7 +107,7 @@ class DeviceFit:
 
 
 class CodeTrees:
-    """Up to 64 trees, packed to walk on codes, with their `bags` and zeroed `sums` of `shape`."""
+    """Up to 64 trees, packed to walk on codes, with their `in_bag` and zeroed `sums` of `shape`."""
 
     def __init__(
         self, fit: DeviceFit, file: str, part: Forest, first_tree: int, shape: tuple[int, ...]
@@ -130,7 +130,7 @@ class CodeTrees:
             n_classes=held_out.n_classes, row_stride=fit.codes.matrix.shape[1],
             feature_bits=packed.feature_bits, n_copies=self.sums.shape[0],
         )  # fmt: skip
-        self.bags = fit.mark_bags(range(first_tree, first_tree + part.n_trees))
+        self.in_bag = fit.mark_bags(range(first_tree, first_tree + part.n_trees))
 
     def launch(self, name: str, n_threads: int, *args: Any) -> None:
         """The kernel takes these trees, and then `args`."""

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import DeviceArray
 from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.rank_bins import RankBins
 from gpu_rf.kernels import kernels_of
 
-Ints = NDArray[np.int64]
 FILE = "out_of_bag/residuals.cu"
 
 

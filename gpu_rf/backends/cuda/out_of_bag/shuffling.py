@@ -3,16 +3,14 @@
 from functools import partial, reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit, map_trees
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.held_out import Groups, Loss
 from gpu_rf.core.streams import feistel_shape
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import struct_dtype
-
-Ints = NDArray[np.int64]
 
 
 class CudaShuffler:
@@ -40,7 +38,7 @@ class CudaShuffler:
         n_warps = part.n_trees * -(-n_rows // WARP_SIZE)
         warp_starts = device.zeros(n_warps + 1, np.uint32)
         list_starts = device.zeros(part.n_trees + 1, np.uint32)
-        listing = (trees.bags, *feistel_shape(n_rows), warp_starts, list_starts)
+        listing = (trees.in_bag, *feistel_shape(n_rows), warp_starts, list_starts)
         trees.launch("list_rows", n_warps * WARP_SIZE, *listing, None)
         device.cumsum(warp_starts)
         rows = device.empty(int(device.download(warp_starts[-1:])[0]), np.uint32)

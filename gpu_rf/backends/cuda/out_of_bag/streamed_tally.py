@@ -26,7 +26,7 @@ MAX_CHUNK_BYTES = 2**30
 
 
 def tally_bytes_per_row(held_out: HeldOut) -> int:
-    """A row's bags, targets and votes, and its prediction or a second copy of the votes."""
+    """A row's `in_bag` word, targets and votes, and its prediction or a second copy of the votes."""
     return 24 + 4 * held_out.n_outputs + 16 * (held_out.n_classes or 4 * held_out.n_outputs)
 
 
@@ -57,12 +57,12 @@ class StreamedTally:
 
     def add(self, part: Forest, first_tree: int) -> NDArray[np.int64]:
         held_out, trees = self._held_out, range(first_tree, first_tree + part.n_trees)
-        bags = held_out.sampler.mark_bags(trees, np.uint64)
+        in_bag = held_out.sampler.mark_bags(trees, np.uint64)
         thresholds = self._codes.host.summary.code_thresholds(part)
 
         def add_to(rows: slice) -> NDArray[np.int64]:
             fit = self._fit(rows)
-            fit.thresholds, fit.bags = thresholds, bags[rows]
+            fit.thresholds, fit.in_bag = thresholds, in_bag[rows]
             tally = self._resumed(fit, rows)
             terms = tally.add_at_once(part, first_tree)
             for kept, array in zip(self._state, tally.state, strict=True):
@@ -105,10 +105,10 @@ class _ChunkFit(DeviceFit):
     """A chunk of rows. The host supplies what takes all rows, or the summary, to find."""
 
     thresholds: NDArray[Any]
-    bags: NDArray[Any]
+    in_bag: NDArray[Any]
 
     def code_thresholds(self, part: Forest) -> DeviceArray:
         return self.device.upload(self.thresholds)
 
     def mark_bags(self, trees: range) -> DeviceArray:
-        return self.device.upload(self.bags)
+        return self.device.upload(self.in_bag)

@@ -46,12 +46,12 @@ class CudaTally:
         )
         if held_out.n_classes:
             trees.launch(
-                "add_votes", held_out.n_rows, trees.bags, self._voting, self._output_of_class,
+                "add_votes", held_out.n_rows, trees.in_bag, self._voting, self._output_of_class,
                 self._n_votes, self._totals, self._tops, trees.sums,
             )  # fmt: skip
         else:
             trees.launch(
-                "add_means", held_out.n_rows, trees.bags, self._n_votes, self._totals, trees.sums
+                "add_means", held_out.n_rows, trees.in_bag, self._n_votes, self._totals, trees.sums
             )
         return trees.download_sums()
 

@@ -43,34 +43,34 @@ class NumpyLeafIndex:
         self._each(self._index_tree, range(n_trees))
 
     def quantiles(
-        self, predictor: Predictor, X: NDArray[Any], levels: NDArray[np.float64]
+        self, predictor: Predictor, X: NDArray[Any], quantiles: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         def find(leaves: NDArray[Any], out: NDArray[np.float64], _: slice) -> None:
             nodes, inverse = self._distinct_nodes(leaves)
             for output, ranking in enumerate(self._rankings):
-                out[:, output] = find_quantiles(ranking, nodes, levels)[inverse]
+                out[:, output] = find_quantiles(ranking, nodes, quantiles)[inverse]
 
-        quantiles = np.empty((len(X), len(self._members), len(levels)))
+        found = np.empty((len(X), len(self._members), len(quantiles)))
         for rows, chunk in row_chunks(X, max(1, WALKED_PAIRS // len(self._roots))):
-            self._fill(quantiles[rows], predictor.apply(chunk), find)
-        return quantiles
+            self._fill(found[rows], predictor.apply(chunk), find)
+        return found
 
     def left_out_quantiles(
-        self, sampler: Sampler, levels: NDArray[np.float64]
+        self, sampler: Sampler, quantiles: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         source, (n_rows, n_trees) = self._source, self._source.leaves.shape
         trees = range(n_trees)
-        marks = ~np.stack([sampler.mark_bags(trees[at : at + 8], np.uint8) for at in trees[::8]])
+        left_out = ~np.stack([sampler.mark_bags(trees[at : at + 8], np.uint8) for at in trees[::8]])
         ranks = source.members_of_rows()
         weights = np.ones(n_rows, np.uint32) if source.weights is None else source.weights
 
         def find(leaves: NDArray[Any], out: NDArray[np.float64], rows: slice) -> None:
-            is_out = np.unpackbits(marks[:, rows].T, 1, n_trees, "little").view(bool)
+            is_out = np.unpackbits(left_out[:, rows].T, 1, n_trees, "little").view(bool)
             for output, ranking in enumerate(self._rankings):
                 own = OwnTargets(is_out, ranks[output, rows], weights[rows])
-                out[:, output] = find_quantiles(ranking, leaves + self._roots, levels, own)
+                out[:, output] = find_quantiles(ranking, leaves + self._roots, quantiles, own)
 
-        return self._fill(np.empty((n_rows, len(ranks), len(levels))), source.leaves, find)
+        return self._fill(np.empty((n_rows, len(ranks), len(quantiles))), source.leaves, find)
 
     def nearest(self, leaves: NDArray[Any], n_nearest: int) -> NDArray[np.uint64]:
         incidence, member_bits = self._incidence, self._source.member_bits

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# Sorting is quicker up to about this many members for each tree and level.
+from gpu_rf.core.arrays import Ints
+
+# Sorting is quicker up to about this many members for each tree and quantile.
 SORTED_LEAF_SIZE = 24
 # The members, or the windows, that are held at once: few enough to stay in cache.
 AT_ONCE = 2**16
 MOST_SORTED = 2**22
 RANK_BITS = 31
 
-Ints = NDArray[np.int64]
 Shares = NDArray[np.uint64]
 
 
@@ -55,7 +56,7 @@ class _Leaves(NamedTuple):
     low: Ints  # (rows, trees), like the next two: places in `members`
     high: Ints
     unit: Shares  # the share of a weight of 1
-    needed: Shares  # (rows, levels)
+    needed: Shares  # (rows, quantiles)
     own_rank: NDArray[np.uint32]  # (rows, 1), like the next
     own_share: Shares
 
@@ -64,24 +65,24 @@ class _Leaves(NamedTuple):
 
 
 def find_quantiles(
-    ranking: Ranking, nodes: Ints, levels: NDArray[np.float64], own: OwnTargets | None = None
+    ranking: Ranking, nodes: Ints, quantiles: NDArray[np.float64], own: OwnTargets | None = None
 ) -> NDArray[np.float64]:
-    """(rows, levels), from the (rows, trees) nodes reached. NaN where no tree counts."""
-    leaves = _open_leaves(ranking, nodes, levels, own)
-    n_windows, sizes = nodes.shape[1] * len(levels), (leaves.high - leaves.low).sum(axis=1)
+    """(rows, quantiles), from the (rows, trees) nodes reached. NaN where no tree counts."""
+    leaves = _open_leaves(ranking, nodes, quantiles, own)
+    n_windows, sizes = nodes.shape[1] * len(quantiles), (leaves.high - leaves.low).sum(axis=1)
     has_any, is_small = (
         leaves.needed[:, 0] > 0,
         sizes <= min(SORTED_LEAF_SIZE * n_windows, MOST_SORTED),
     )
-    quantiles = np.full((len(nodes), len(levels)), np.nan)
+    found = np.full((len(nodes), len(quantiles)), np.nan)
     for search, is_taken, costs in (
-        (_sort_members, is_small, sizes + nodes.shape[1] + len(levels)),
+        (_sort_members, is_small, sizes + nodes.shape[1] + len(quantiles)),
         (_bisect_ranks, ~is_small, np.full(len(nodes), n_windows)),
     ):
         rows = np.flatnonzero(has_any & is_taken)
         for some in runs(costs[rows], AT_ONCE):
-            quantiles[rows[some]] = ranking.values[search(ranking, leaves.of(rows[some]))]
-    return quantiles
+            found[rows[some]] = ranking.values[search(ranking, leaves.of(rows[some]))]
+    return found
 
 
 def runs(costs: Ints, most: int) -> Iterator[slice]:
@@ -93,7 +94,7 @@ def runs(costs: Ints, most: int) -> Iterator[slice]:
 
 
 def _open_leaves(
-    ranking: Ranking, nodes: Ints, levels: NDArray[np.float64], own: OwnTargets | None
+    ranking: Ranking, nodes: Ints, quantiles: NDArray[np.float64], own: OwnTargets | None
 ) -> _Leaves:
     low, high = ranking.starts.take(nodes), ranking.starts[1:].take(nodes)
     weight = ranking.weight(low, high, np.arange(nodes.shape[1]))
@@ -103,9 +104,9 @@ def _open_leaves(
         weight, high = (weight - own_weight) * own.is_out, np.where(own.is_out, high, low)
     unit = np.uint64(ranking.tree_share) // np.maximum(weight, 1) * (weight > 0)
     total = (unit * weight).sum(axis=1, keepdims=True)
-    # What rounding took from the units comes off the level too, so that an exact tie reaches it.
+    # What rounding took from the units comes off the goal too, so that an exact tie reaches it.
     whole = (weight > 0).sum(axis=1, dtype=np.uint64, keepdims=True) * ranking.tree_share
-    wanted, lost = np.ceil(whole * levels).astype(np.uint64), whole - total
+    wanted, lost = np.ceil(whole * quantiles).astype(np.uint64), whole - total
     needed = np.minimum(np.maximum(wanted, lost + 1) - lost, total)
     own_share: NDArray[Any] = unit.sum(axis=1, keepdims=True) * own_weight
     return _Leaves(low, high, unit, needed, own_rank, own_share)
@@ -140,9 +141,9 @@ def _sort_members(ranking: Ranking, leaves: _Leaves) -> Ints:
 
 
 def _bisect_ranks(ranking: Ranking, leaves: _Leaves) -> Ints:
-    """Windows are (rows, levels, trees): the members that may still be the quantile."""
-    trees, n_levels = np.arange(leaves.low.shape[1]), leaves.needed.shape[1]
-    low, high = (edge[:, None].repeat(n_levels, 1) for edge in (leaves.low, leaves.high))
+    """Windows are (rows, quantiles, trees): the members that may still be the quantile."""
+    trees, n_quantiles = np.arange(leaves.low.shape[1]), leaves.needed.shape[1]
+    low, high = (edge[:, None].repeat(n_quantiles, 1) for edge in (leaves.low, leaves.high))
     rank, settled = np.zeros(leaves.needed.shape, np.int64), np.zeros_like(leaves.needed)
     for bit in reversed(range(len(ranking.values).bit_length())):
         middle = rank + (1 << bit) - 1

@@ -1,4 +1,4 @@
-"""TreeSHAP a level at a time, the twin of kernels/analysis/shapley.cu. See docs/shap.md.
+"""TreeSHAP a depth at a time, the twin of kernels/analysis/shapley.cu. See docs/shap.md.
 
 Each point of the integral takes one pass down the trees and one up, over (splits, rows) arrays.
 On the way down, all channels share a split's chances. On the way up, a split has a pair for each
@@ -15,28 +15,27 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpu_rf.backends.numpy.predicting.traversal import BlockReader, pack_nodes, route
-from gpu_rf.core.shapley import CUT_OFF, POINTS, Columns, ShapPlan
+from gpu_rf.core.arrays import Floats
+from gpu_rf.core.shapley import CUT_OFF, POINTS, ShapColumns, ShapPlan
 from gpu_rf.core.values import value_dtype
 
 # Trees go together until their leaves hold about this many values, or more if rows are few.
 BATCH_VALUES = 2**11
-# A block of rows has about this many cells in a level, which then stays in cache. NumPy's loops
+# A block of rows has about this many cells at a depth, which then stays in cache. NumPy's loops
 # want this many rows, though, and get them up to so many cells in the whole batch.
-LEVEL_CELLS = 2**15
+LAYER_CELLS = 2**15
 LOOP_ROWS = 64
 BATCH_CELLS = 2**20
 # The entries of X, and of the result, that are read or finished at once.
 CHUNK_ENTRIES = 2**21
 
-Floats = NDArray[np.float64]
 
-
-class _Level(NamedTuple):
+class _Layer(NamedTuple):
     splits: slice  # in the batch's order
     links: NDArray[np.int64]  # per split: its place among the left, then the right, sides above
     pairs: slice
-    pair_splits: NDArray[np.int64] | slice  # places in the level
-    # The two children of each pair, as places in: a zero, `leaf_values`, the level below's pairs.
+    pair_splits: NDArray[np.int64] | slice  # places in the layer
+    # The two children of each pair, as places in: a zero, `leaf_values`, the layer below's pairs.
     pair_children: NDArray[np.int64]
     leaf_values: Floats  # with that zero
 
@@ -87,7 +86,7 @@ class NumpyExplainer:
 
 
 class _Batch:
-    """Some trees' splits in the order of their levels, and their pairs."""
+    """Some trees' splits in order of depth, and their pairs."""
 
     def __init__(self, plan: ShapPlan, roots: NDArray[np.int64]) -> None:
         self._plan, splits, n_channels = plan, plan.splits, plan.n_channels
@@ -107,7 +106,7 @@ class _Batch:
         self._right_share = splits.right_share[order, None]
         self._inverse_cover = splits.inverse_cover[order, None]
 
-        self._levels: list[_Level] = []
+        self._layers: list[_Layer] = []
         pair_splits, pair_cells, n_pairs, end = [], [], 0, len(order)
         lower_links = lower_channels = np.empty(0, np.int64)
         for at, link in zip(reversed(by_depth), reversed(links), strict=True):
@@ -122,19 +121,19 @@ class _Batch:
             lower_links, first = link[split], end - len(at)
             own = slice(None) if n_channels == 1 and len(split) == len(at) else split
             pairs, values = slice(n_pairs, n_pairs := n_pairs + len(keys)), np.append(0.0, values)
-            self._levels.append(_Level(slice(first, end), link, pairs, own, children, values))
+            self._layers.append(_Layer(slice(first, end), link, pairs, own, children, values))
             pair_splits.append(first + split)
             pair_cells.append(
                 plan.forest.feature[at[split]] * np.int64(n_channels) + lower_channels
             )
             end = first
-        self._levels.reverse()
+        self._layers.reverse()
         self._pair_splits = np.concatenate(pair_splits)
         self.cells, cell = np.unique(np.concatenate(pair_cells), return_inverse=True)
         ones = np.ones(n_pairs, np.int64), cell, np.arange(n_pairs + 1)
         self._sum_cells = sparse.csc_array(ones, shape=(len(self.cells), n_pairs))
         size = max(n_pairs, len(order))
-        wanted = max(LEVEL_CELLS * len(by_depth) // size, LOOP_ROWS)
+        wanted = max(LAYER_CELLS * len(by_depth) // size, LOOP_ROWS)
         self.block_rows = max(min(wanted, BATCH_CELLS // size), 1)
 
     def explain_trees(self, goes_right: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -156,7 +155,7 @@ class _Batch:
 
     def _ways(self, goes_right: NDArray[np.bool_]) -> NDArray[np.uint8]:
         ways = np.zeros((len(goes_right) + 1, goes_right.shape[1]), np.uint8)
-        for at, *_ in self._levels:
+        for at, *_ in self._layers:
             is_reached = ways.take(self._earlier[at], 0) == self._earlier_side[at]
             ways[at] = goes_right[at] & is_reached
             ways[at] += ~is_reached * np.uint8(CUT_OFF)
@@ -165,10 +164,10 @@ class _Batch:
     def _descend(
         self, sure: Floats, pull: Floats, unknown: Floats, weights: Floats
     ) -> list[tuple[Floats, Floats]]:
-        """Per level: the chance of going right, and the weighted chance of getting there."""
+        """Per depth: the chance of going right, and the weighted chance of getting there."""
         steps, n_rows = [], sure.shape[1]
-        sides = np.ones((len(self._levels[0].links), n_rows))
-        for at, links, *_ in self._levels:
+        sides = np.ones((len(self._layers[0].links), n_rows))
+        for at, links, *_ in self._layers:
             reach = sides.take(links, 0, mode="wrap")
             right = pull[at] * unknown[at]
             right += sure[at]
@@ -180,24 +179,24 @@ class _Batch:
 
     def _ascend(self, steps: list[tuple[Floats, Floats]], terms: Floats) -> None:
         """Add to each pair's `terms`."""
-        below = self._levels[-1].leaf_values[:, None]
-        for depth, level in reversed(list(enumerate(self._levels))):
+        below = self._layers[-1].leaf_values[:, None]
+        for depth, layer in reversed(list(enumerate(self._layers))):
             right, reach = steps.pop()
-            if not isinstance(own := level.pair_splits, slice):
+            if not isinstance(own := layer.pair_splits, slice):
                 right, reach = right.take(own, 0, mode="wrap"), reach.take(own, 0, mode="wrap")
-            left, rise = (below.take(child, 0, mode="wrap") for child in level.pair_children)
+            left, rise = (below.take(child, 0, mode="wrap") for child in layer.pair_children)
             rise -= left
             reach *= rise
-            terms[level.pairs] += reach
+            terms[layer.pairs] += reach
             if depth:
-                leaves = self._levels[depth - 1].leaf_values
+                leaves = self._layers[depth - 1].leaf_values
                 below = np.empty((len(leaves) + len(right), terms.shape[1]))
                 below[: len(leaves)] = leaves[:, None]
                 right *= rise
                 np.add(left, right, below[len(leaves) :])
 
 
-def write_values(totals: NDArray[np.int64], columns: Columns, out: Floats) -> None:
+def write_values(totals: NDArray[np.int64], columns: ShapColumns, out: Floats) -> None:
     """Turn (features, channels, rows) totals into (rows, features, columns) values."""
     by_row = totals.transpose(2, 0, 1)
     if columns.class_starts is None:
@@ -208,9 +207,9 @@ def write_values(totals: NDArray[np.int64], columns: Columns, out: Floats) -> No
     for start, end in pairwise(columns.class_starts):
         own = slice(start, end)
         all_classes = totals[:, own].sum(axis=1).T
-        turnout = columns.divisor[start] + all_classes.sum(axis=1)
+        all_votes = columns.divisor[start] + all_classes.sum(axis=1)
         moved = by_row[..., own] - columns.base_values[own] * all_classes[..., None]
-        np.divide(moved, turnout[:, None, None], out[..., own])
+        np.divide(moved, all_votes[:, None, None], out[..., own])
 
 
 def _rows_of(matrix: sparse.csr_array, rows: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:

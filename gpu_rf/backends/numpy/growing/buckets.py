@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.groups import Group, take_elements
-from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem, Shorts
+from gpu_rf.backends.numpy.growing.frontier import Frontier
+from gpu_rf.backends.numpy.growing.groups import NodeGroup, take_elements
+from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.backends.numpy.growing.random_cuts import random_cuts
 from gpu_rf.backends.numpy.growing.segments import Segments
 from gpu_rf.core import streams
+from gpu_rf.core.arrays import Ints, Shorts
 from gpu_rf.core.criteria import BUCKET_BITS
 
 MISSING_BUCKET = 2**BUCKET_BITS
@@ -43,17 +45,19 @@ class Tile:
         return Tile(member, slot, feature, low, shift, buckets, places, missing_left)
 
 
-def bucket_tiles(problem: Problem, level: Level, group: Group, segments: Segments) -> list[Tile]:
+def bucket_tiles(
+    inputs: GrowthInputs, frontier: Frontier, group: NodeGroup, segments: Segments
+) -> list[Tile]:
     """These segments with missing rows on the right, then those that have any with them left.
 
     It overwrites their codes.
     """
     member, slot, feature, codes, _ = segments
-    if problem.ranks:
-        starts = problem.ranks.starts(level.tree[group.nodes[member]], feature)
+    if inputs.ranks:
+        starts = inputs.ranks.starts(frontier.tree[group.nodes[member]], feature)
         ranked = starts.nonzero()[0]
         cells = group.select(codes, ranked) + starts[ranked, None]
-        codes[ranked] = take_elements(problem.ranks.table, cells)
+        codes[ranked] = take_elements(inputs.ranks.table, cells)
     low: NDArray[Any] = codes.min(axis=1)
     high = codes.max(axis=1)
     varying = np.flatnonzero(low < high)
@@ -63,7 +67,7 @@ def bucket_tiles(problem: Problem, level: Level, group: Group, segments: Segment
         segments, low, high = segments.select(group, varying), low[varying], high[varying]
         member, slot, feature, codes, _ = segments
 
-    mixed = np.flatnonzero(high == problem.codes.n_codes.take(feature))
+    mixed = np.flatnonzero(high == inputs.codes.n_codes.take(feature))
     if len(mixed):
         present = group.select(codes, mixed)
         missing = present == high[mixed, None]
@@ -71,17 +75,19 @@ def bucket_tiles(problem: Problem, level: Level, group: Group, segments: Segment
         high[mixed] = present.max(axis=1)
 
     nodes = group.nodes[member]
-    if problem.rules.random_thresholds:
-        share = streams.unit_interval(streams.stream(level.key[nodes], streams.CUT_STREAM + slot))
-        cut = random_cuts(problem.codes, feature, share, codes, low, high)
+    if inputs.rules.random_thresholds:
+        share = streams.unit_interval(
+            streams.stream(frontier.key[nodes], streams.CUT_STREAM + slot)
+        )
+        cut = random_cuts(inputs.codes, feature, share, codes, low, high)
         np.greater(codes, cut[:, None], out=codes)
         # Two buckets, each as wide as all codes.
         low, shift = cut.astype(np.int32) + (1 - 2**16), np.full_like(cut, 16)
     else:
         shift = _SHIFTS.take((high - low) >> BUCKET_BITS)
-        if group.width > problem.rules.measured_rows:
-            large = slice(np.count_nonzero(group.size[member] > problem.rules.measured_rows))
-            bounds = level.ranges.bounds[level.ranges.of_node[nodes[large]], feature[large]]
+        if group.width > inputs.rules.measured_rows:
+            large = slice(np.count_nonzero(group.size[member] > inputs.rules.measured_rows))
+            bounds = frontier.ranges.bounds[frontier.ranges.of_node[nodes[large]], feature[large]]
             low[large], shift[large] = _inherited(bounds, low[large], high[large], shift[large])
         codes -= low[:, None]
         if shift.any():

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.categories import LevelRanker
 from gpu_rf.core.host_codes import HostCodes
 
-Ints = NDArray[np.int64]
 _N_CODES = 2**16
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.level import Ints, run_starts, starts_of
+from gpu_rf.core.arrays import Ints, run_starts, starts_of
 
 # The bits of a word that the classes of a node may share. It changes no result.
-LANE_BITS = 63
+WORD_BITS = 63
 
 
 class Classes:
@@ -51,7 +51,7 @@ class Classes:
         return self._by_row(self._run_weight)
 
     @cached_property
-    def lanes(self) -> Ints | None:
+    def bit_fields(self) -> Ints | None:
         """Per row, `mask << 8 | offset` of its class in a word that holds all of its node's.
 
         None if they do not fit.
@@ -59,7 +59,7 @@ class Classes:
         n_bits = np.frexp(self._run_weight)[1].astype(np.int64)
         offset = starts_of(n_bits)
         offset -= offset[self._first_run]
-        if (offset + n_bits).max() > LANE_BITS:
+        if (offset + n_bits).max() > WORD_BITS:
             return None
         return self._by_row((1 << n_bits) - 1 << 8 | offset)
 
@@ -67,14 +67,14 @@ class Classes:
     def packed(self) -> tuple[list[Ints], int]:
         """Words that have each row's weight in the field of its rank, and the bits of a field."""
         n_bits = int(self._run_weight.max()).bit_length()
-        word, place = np.divmod(np.arange(self.n_ranks), max(1, LANE_BITS // n_bits))
+        word, place = np.divmod(np.arange(self.n_ranks), max(1, WORD_BITS // n_bits))
         units = (word == np.arange(word[-1] + 1)[:, None]) << place * n_bits
         return [self._by_row(unit[self._run_rank]) * self._weights for unit in units], n_bits
 
     def unpacked(self, sums: list[Ints]) -> Ints:
         """(ranks, sums): the fields of sums of the `packed` words."""
         n_bits = self.packed[1]
-        shifts = np.arange(min(self.n_ranks, max(1, LANE_BITS // n_bits)))[:, None] * n_bits
+        shifts = np.arange(min(self.n_ranks, max(1, WORD_BITS // n_bits)))[:, None] * n_bits
         fields = np.concatenate([word >> shifts for word in sums])[: self.n_ranks]
         fields &= (1 << n_bits) - 1
         return fields.astype(self.weight.dtype, copy=False)

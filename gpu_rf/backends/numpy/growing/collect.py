@@ -1,4 +1,4 @@
-"""Keep what each level leaves behind, and put it in the order of a `Forest`."""
+"""Keep what each frontier leaves behind, and put it in the order of a `Forest`."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,19 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.criteria import target_step
-from gpu_rf.backends.numpy.growing.level import (
-    Floats,
-    Ints,
-    Level,
-    Problem,
-    Trees,
-    rows_of,
-    spans,
-    starts_of,
-    weights_of,
-)
+from gpu_rf.backends.numpy.growing.frontier import Frontier, Trees, rows_of, weights_of
+from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.backends.numpy.growing.partition import SplitRecords
 from gpu_rf.core import streams
+from gpu_rf.core.arrays import Floats, Ints, spans, starts_of
 from gpu_rf.core.criteria import LEAF_TARGET_BITS
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.forest import Forest
@@ -30,7 +22,7 @@ THRESHOLDS_AT_ONCE = 2**15
 
 
 class _Table:
-    """Columns that grow a level at a time, and the tree of each of their lines."""
+    """Columns that grow a frontier at a time, and the tree of each of their lines."""
 
     def __init__(self) -> None:
         self._trees: list[Trees] = []
@@ -50,30 +42,30 @@ class _Table:
 
 
 class Collector:
-    """The finished levels of a batch."""
+    """The finished frontiers of a batch."""
 
-    def __init__(self, problem: Problem, trees: range) -> None:
-        self._problem, self._trees = problem, trees
+    def __init__(self, inputs: GrowthInputs, trees: range) -> None:
+        self._inputs, self._trees = inputs, trees
         self._nodes, self._splits = _Table(), _Table()
         self._leaves, self._leaf_classes = _Table(), _Table()
-        # The next level's nodes in breadth-first order.
+        # The next frontier's nodes in breadth-first order.
         self._order = np.arange(len(trees))
 
-    def add(self, level: Level, split_nodes: Ints, records: SplitRecords) -> None:
+    def add(self, frontier: Frontier, split_nodes: Ints, records: SplitRecords) -> None:
         n_splits = len(split_nodes)
-        split_of_node = np.full(len(level.size), -1)
+        split_of_node = np.full(len(frontier.size), -1)
         split_of_node[split_nodes] = np.arange(n_splits)
-        split, tree = split_of_node[self._order], level.tree[self._order]
+        split, tree = split_of_node[self._order], frontier.tree[self._order]
         is_split = split >= 0
-        weight = level.weight[self._order].astype(np.uint32)
+        weight = frontier.weight[self._order].astype(np.uint32)
         self._nodes.add(tree, tree=tree, is_split=is_split, weight=weight)
-        self._add_leaves(level, self._order.compress(~is_split), tree.compress(~is_split))
+        self._add_leaves(frontier, self._order.compress(~is_split), tree.compress(~is_split))
         split, tree = split.compress(is_split), tree.compress(is_split)
         self._splits.add(tree, **{name: values[split] for name, values in vars(records).items()})
         self._order = np.stack([split, split + n_splits], axis=1).reshape(-1)
 
     def collect(self) -> Forest:
-        problem, rules = self._problem, self._problem.rules
+        inputs, rules = self._inputs, self._inputs.rules
         arrays: Columns = {
             "leaf_mean": np.empty(0, np.float64),
             "leaf_n_classes": np.empty(0, np.uint16),
@@ -85,10 +77,10 @@ class Collector:
         arrays["leaf_mean"] = arrays["leaf_mean"].reshape(-1)
         arrays["threshold"] = self._thresholds(arrays)
         arrays["tree_size"] = np.bincount(arrays.pop("tree"))
-        if problem.ranker and problem.ranks:
-            arrays["level_rank"] = problem.ranker.level_rank(problem.ranks.by_tree)
+        if inputs.ranker and inputs.ranks:
+            arrays["level_rank"] = inputs.ranker.level_rank(inputs.ranks.by_tree)
         return Forest(
-            n_features=problem.codes.n_features,
+            n_features=inputs.codes.n_features,
             n_classes=rules.n_classes,
             n_outputs=rules.n_outputs,
             output_classes=rules.output_classes,
@@ -98,7 +90,7 @@ class Collector:
 
     def _thresholds(self, arrays: Columns) -> NDArray[Any]:
         """It takes the splits' codes out of `arrays`."""
-        codes, rules = self._problem.codes, self._problem.rules
+        codes, rules = self._inputs.codes, self._inputs.rules
         sides = arrays["feature"], arrays.pop("left_code"), arrays.pop("right_code")
         if rules.random_thresholds:
             keys = streams.tree_keys(rules.seed, self._trees)
@@ -119,23 +111,23 @@ class Collector:
             thresholds[part] = codes.summary.thresholds(feature, left, right, share)
         return thresholds
 
-    def _add_leaves(self, level: Level, nodes: Ints, tree: Trees) -> None:
-        problem, size = self._problem, level.size[nodes]
-        entries, start = level.entries.take(spans(level.start[nodes], size)), starts_of(size)
+    def _add_leaves(self, frontier: Frontier, nodes: Ints, tree: Trees) -> None:
+        inputs, size = self._inputs, frontier.size[nodes]
+        entries, start = frontier.entries.take(spans(frontier.start[nodes], size)), starts_of(size)
         rows, weights = rows_of(entries).astype(np.int32), weights_of(entries).astype(np.int32)
         del entries
-        if problem.rules.is_regression:
-            outputs = zip(problem.targets, *level.target_range(problem, nodes), strict=True)
+        if inputs.rules.is_regression:
+            outputs = zip(inputs.targets, *frontier.target_range(inputs, nodes), strict=True)
             means = [
-                _leaf_means(y.take(rows), weights, size, level.weight[nodes], y_min, y_max)
+                _leaf_means(y.take(rows), weights, size, frontier.weight[nodes], y_min, y_max)
                 for y, y_min, y_max in outputs
             ]
             self._leaves.add(tree, leaf_mean=np.stack(means, axis=1))
             return
-        targets = problem.targets.take(rows, axis=1)
+        targets = inputs.targets.take(rows, axis=1)
         labels = targets[0]
         if len(targets) > 1:
-            labels = (targets.T + class_starts(problem.rules)[:-1].astype(np.uint16)).reshape(-1)
+            labels = (targets.T + class_starts(inputs.rules)[:-1].astype(np.uint16)).reshape(-1)
             leaf = np.arange(len(nodes)).repeat(size * len(targets))
             order = np.argsort(leaf << 16 | labels, kind="stable")
             labels, weights, start = (

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.level import Floats, Ints
+from gpu_rf.core.arrays import Floats, Ints
 from gpu_rf.core.criteria import (
     LOG_FRACTION_BITS,
     LOG_TABLE_BITS,

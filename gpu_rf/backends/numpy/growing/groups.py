@@ -10,15 +10,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.level import (
-    CodeArray,
-    Ints,
-    Level,
-    Problem,
-    rows_of,
-    run_starts,
-    weights_of,
-)
+from gpu_rf.backends.numpy.growing.frontier import Frontier, rows_of, weights_of
+from gpu_rf.backends.numpy.growing.inputs import CodeArray, GrowthInputs
+from gpu_rf.core.arrays import Ints, run_starts
 
 # No value here changes a result.
 # Fewer elements at once stay in cache, and more hold the interpreter's lock for a smaller share.
@@ -32,7 +26,7 @@ WIDE_WIDTH = 2**13
 
 
 @dataclass(frozen=True)
-class Group:
+class NodeGroup:
     """Row arrays are (nodes, width). A short node repeats its last row, with no weight."""
 
     nodes: Ints
@@ -41,19 +35,19 @@ class Group:
     weights: Ints
 
     @staticmethod
-    def of(level: Level, nodes: Ints) -> "Group":
+    def of(frontier: Frontier, nodes: Ints) -> "NodeGroup":
         """`nodes` has its largest first."""
-        size = level.size[nodes]
+        size = frontier.size[nodes]
         if len(nodes) == 1:
-            entries = level.entries[None, level.start[nodes[0]] :][:, : size[0]]
-            return Group(nodes, size, rows_of(entries), weights_of(entries))
+            entries = frontier.entries[None, frontier.start[nodes[0]] :][:, : size[0]]
+            return NodeGroup(nodes, size, rows_of(entries), weights_of(entries))
         place, last = np.arange(size[0]), size[:, None] - 1
         positions = np.minimum(place, last)
-        positions += level.start[nodes, None]
-        entries = level.entries.take(positions, mode="wrap")
+        positions += frontier.start[nodes, None]
+        entries = frontier.entries.take(positions, mode="wrap")
         weights, shortest = weights_of(entries), size[-1]
         weights[:, shortest:] *= place[shortest:] <= last
-        return Group(nodes, size, rows_of(entries), weights)
+        return NodeGroup(nodes, size, rows_of(entries), weights)
 
     @property
     def width(self) -> int:
@@ -81,16 +75,16 @@ class Group:
             return elements.T.take(segments, axis=1).T
         return elements.take(segments, axis=0)
 
-    def gather(self, problem: Problem, member: Ints, feature: NDArray[np.uint32]) -> CodeArray:
+    def gather(self, inputs: GrowthInputs, member: Ints, feature: NDArray[np.uint32]) -> CodeArray:
         """The code of each element, given each segment's place in `nodes` and its feature."""
-        columns = problem.codes.columns
+        columns = inputs.codes.columns
         if self.width >= WIDE_WIDTH or len(member) == 1:
             codes = np.empty((len(member), self.width), columns.dtype)
             for line, node, column in zip(codes, member.tolist(), feature.tolist(), strict=True):
                 columns[column].take(self.rows[node], out=line, mode="wrap")
             return codes
         positions = self.spread(self.rows, member)
-        positions += feature[:, None].astype(np.int64) * problem.codes.n_rows
+        positions += feature[:, None].astype(np.int64) * inputs.codes.n_rows
         return take_elements(columns, positions)
 
     def tiles(self, wanted: NDArray[np.bool_]) -> Iterator[tuple[Ints, Ints]]:
@@ -110,12 +104,12 @@ def take_elements(values: NDArray[Any], places: Ints) -> NDArray[Any]:
 
 
 def groups_of(
-    level: Level, nodes: Ints, wanted: NDArray[np.bool_]
-) -> Iterator[tuple[slice, Group]]:
+    frontier: Frontier, nodes: Ints, wanted: NDArray[np.bool_]
+) -> Iterator[tuple[slice, NodeGroup]]:
     """Cut nodes, largest first, into groups that need little padding and about fill a tile."""
     n_slots = np.maximum(np.count_nonzero(wanted, axis=1), 1)
-    for members in like_sized(level.size[nodes], n_slots):
-        yield members, Group.of(level, nodes[members])
+    for members in like_sized(frontier.size[nodes], n_slots):
+        yield members, NodeGroup.of(frontier, nodes[members])
 
 
 def like_sized(sizes: Ints, n_copies: Ints) -> Iterator[slice]:

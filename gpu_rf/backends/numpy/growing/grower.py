@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from gpu_rf.backends.numpy.growing.categories import rank_levels
 from gpu_rf.backends.numpy.growing.collect import Collector
 from gpu_rf.backends.numpy.growing.features import Choice, choose_features
-from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem, rows_of
+from gpu_rf.backends.numpy.growing.frontier import Frontier, rows_of
+from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.backends.numpy.growing.partition import partition
 from gpu_rf.backends.numpy.growing.sampling import draw_bags
-from gpu_rf.backends.numpy.growing.search import Splits, find_splits
+from gpu_rf.backends.numpy.growing.search import BestSplits, find_splits
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.host_memory import as_size
 from gpu_rf.core.rules import GrowthRules
@@ -46,25 +48,25 @@ class NumpyGrower:
         n_threads: int,
         weights: NDArray[np.float64] | None = None,
     ) -> None:
-        self._problem = Problem.of(codes, targets, rules, n_threads, weights)
+        self._inputs = GrowthInputs.of(codes, targets, rules, n_threads, weights)
         self._n_threads = n_threads
 
     @property
     def rules(self) -> GrowthRules:
-        return self._problem.rules
+        return self._inputs.rules
 
     @property
     def n_workers(self) -> int:
         """Every thread, unless the data is so long and narrow that their trees would dwarf it."""
-        codes = self._problem.codes
+        codes = self._inputs.codes
         budget = 2 * 4 * codes.n_rows * codes.n_features + THREAD_BYTES * self._n_threads
         return min(self._n_threads, max(1, (budget - self._shared_bytes()) // self._tree_bytes()))
 
     def trees_per_batch(self, n_trees: int) -> int:
-        problem = self._problem
-        n_levels = problem.ranker.table_size if problem.ranker else 0
+        inputs = self._inputs
+        n_levels = inputs.ranker.table_size if inputs.ranker else 0
         # Ranking a level takes about the memory of a row.
-        load = max(self._level_bytes() // BYTES_PER_BAG_ROW, n_levels)
+        load = max(self._frontier_bytes() // BYTES_PER_BAG_ROW, n_levels)
         most = max(1, min(n_trees, BATCH_ROWS // load))
         sizes = np.arange(min(most, max(1, LEAST_BATCH_ROWS // load)), most + 1)
         # What the busiest thread does: a batch in each whole round, and one of what is left.
@@ -82,48 +84,46 @@ class NumpyGrower:
         ) from None
 
     def draw_bags(self, trees: range) -> "NumpyBatch":
-        return NumpyBatch(self._problem, trees, draw_bags(self._problem, trees))
+        return NumpyBatch(self._inputs, trees, draw_bags(self._inputs, trees))
 
     def _shared_bytes(self) -> int:
-        problem = self._problem
-        flag_bytes = 0 if problem.flags is None else problem.flags.words.nbytes
-        lists = problem.sparse_columns
+        inputs = self._inputs
+        bit_bytes = 0 if inputs.bit_columns is None else inputs.bit_columns.words.nbytes
+        lists = inputs.sparse_columns
         list_bytes = lists.rows.nbytes + lists.codes.nbytes if lists else 0
         # The caller may still hold the codes and targets in their first order.
-        copied = problem.codes.columns.nbytes + problem.targets.nbytes
-        key_bytes = problem.sort_keys.nbytes if problem.rules.n_outputs > 1 else 0
-        return 2 * copied + problem.original_row.nbytes + flag_bytes + list_bytes + key_bytes
+        copied = inputs.codes.columns.nbytes + inputs.targets.nbytes
+        key_bytes = inputs.sort_keys.nbytes if inputs.rules.n_outputs > 1 else 0
+        return 2 * copied + inputs.original_row.nbytes + bit_bytes + list_bytes + key_bytes
 
     def _tree_bytes(self) -> int:
         # Drawing a bag counts every row's draws, and scoring levels sorts every row's target.
-        rules, n_rows = self._problem.rules, self._problem.codes.n_rows
+        rules, n_rows = self._inputs.rules, self._inputs.codes.n_rows
         per_row = 56 if rules.categorical and rules.is_regression else 4
-        return max(self._level_bytes(), per_row * n_rows) + TILE_BYTES
+        return max(self._frontier_bytes(), per_row * n_rows) + TILE_BYTES
 
-    def _level_bytes(self) -> int:
-        problem, rules = self._problem, self._problem.rules
+    def _frontier_bytes(self) -> int:
+        inputs, rules = self._inputs, self._inputs.rules
         n_sums = rules.n_outputs - 1 + (rules.min_samples_leaf > 1) + 2 * bool(rules.categorical)
-        entry_of_row = 4 * problem.codes.n_rows if problem.sparse_columns else 0
-        n_bag_rows = expected_bag_rows(rules, problem.codes.n_rows)
+        entry_of_row = 4 * inputs.codes.n_rows if inputs.sparse_columns else 0
+        n_bag_rows = expected_bag_rows(rules, inputs.codes.n_rows)
         return (BYTES_PER_BAG_ROW + BYTES_PER_SUM * n_sums) * n_bag_rows + entry_of_row
 
 
 class NumpyBatch:
-    """Some trees that grow together, a level at a time."""
+    """Some trees that grow together, a depth at a time."""
 
-    _level: Level
+    _frontier: Frontier
     _open: Ints
     _choice: Choice
-    _best: Splits
+    _best: BestSplits
 
-    def __init__(self, problem: Problem, trees: range, roots: Level) -> None:
-        if problem.ranker:
+    def __init__(self, inputs: GrowthInputs, trees: range, roots: Frontier) -> None:
+        if inputs.ranker:
             bags = rows_of(roots.entries), roots.size
-            problem = replace(
-                problem, ranks=rank_levels(problem.ranker, problem.codes, trees, *bags)
-            )
-        self._problem = problem
-        self._collector = Collector(problem, trees)
+            inputs = replace(inputs, ranks=rank_levels(inputs.ranker, inputs.codes, trees, *bags))
+        self._inputs = inputs
+        self._collector = Collector(inputs, trees)
         self._enter(roots)
 
     @property
@@ -131,31 +131,31 @@ class NumpyBatch:
         return len(self._open)
 
     def choose_features(self) -> None:
-        level, flags = self._level, self._problem.flags
-        if flags is not None:
-            varying = flags.in_nodes(rows_of(level.entries), level.start)
-            self._level = replace(level, varying_flags=varying)
-        if self._problem.sparse_columns:
-            self._level = self._level.with_entry_of_row(self._problem.codes.n_rows)
-        self._choice = choose_features(self._problem, self._level, self._open)
+        frontier, bit_columns = self._frontier, self._inputs.bit_columns
+        if bit_columns is not None:
+            varying = bit_columns.in_nodes(rows_of(frontier.entries), frontier.start)
+            self._frontier = replace(frontier, varying_bits=varying)
+        if self._inputs.sparse_columns:
+            self._frontier = self._frontier.with_entry_of_row(self._inputs.codes.n_rows)
+        self._choice = choose_features(self._inputs, self._frontier, self._open)
 
     def find_splits(self) -> None:
-        self._best = find_splits(self._problem, self._level, self._choice)
+        self._best = find_splits(self._inputs, self._frontier, self._choice)
 
     def partition(self) -> None:
-        split_nodes, records, children = partition(self._problem, self._level, self._best)
-        self._collector.add(self._level, split_nodes, records)
+        split_nodes, records, children = partition(self._inputs, self._frontier, self._best)
+        self._collector.add(self._frontier, split_nodes, records)
         self._enter(children)
 
     def collect(self) -> Forest:
-        if len(self._level.size):
-            # The last level has no open node, so all of it becomes leaves.
-            self._best = find_splits(self._problem, self._level, Choice(self._open, self._open))
+        if len(self._frontier.size):
+            # The last frontier has no open node, so all of it becomes leaves.
+            self._best = find_splits(self._inputs, self._frontier, Choice(self._open, self._open))
             self.partition()
         return self._collector.collect()
 
-    def _enter(self, level: Level) -> None:
-        rules = self._problem.rules
+    def _enter(self, frontier: Frontier) -> None:
+        rules = self._inputs.rules
         if rules.is_regression and rules.n_outputs > 1:
-            level = level.with_measured_targets(self._problem)
-        self._level, self._open = level, level.open_nodes(self._problem)
+            frontier = frontier.with_measured_targets(self._inputs)
+        self._frontier, self._open = frontier, frontier.open_nodes(self._inputs)

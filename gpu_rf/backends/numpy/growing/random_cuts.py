@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.groups import take_elements
-from gpu_rf.backends.numpy.growing.level import Floats, Shorts
+from gpu_rf.core.arrays import Floats, Shorts
 from gpu_rf.core.host_codes import HostCodes
 
 # Neither changes a result. Below this width, reading each row's value costs less than a search.

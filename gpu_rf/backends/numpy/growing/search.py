@@ -8,85 +8,93 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.buckets import Tile, bucket_tiles
 from gpu_rf.backends.numpy.growing.features import Choice, Trials, lone_trials, usual_trials
-from gpu_rf.backends.numpy.growing.groups import Group, groups_of
-from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem
+from gpu_rf.backends.numpy.growing.frontier import Frontier
+from gpu_rf.backends.numpy.growing.groups import NodeGroup, groups_of
+from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.backends.numpy.growing.search_binary import BinaryCuts
 from gpu_rf.backends.numpy.growing.search_histogram import HistogramCuts
 from gpu_rf.backends.numpy.growing.search_sorted import SortedCuts
 from gpu_rf.backends.numpy.growing.segments import gathered_segments, listed_segments
 from gpu_rf.backends.numpy.growing.sums import Cuts, RowSums, Trends
+from gpu_rf.core.arrays import Ints
 
 # Neither changes a result. A histogram beats a sort from this many rows per cell.
 HISTOGRAM_ROWS_PER_CELL = 0.5
 # For two buckets, plain sums beat both while a node's class weights take no more bits than this.
 MOST_BINARY_BITS = 126
 
-# A candidate's merit is `score rank | slot | bucket | missing left`, the last three inverted.
+# A candidate's packed is `score rank | slot | bucket | missing left`, the last three inverted.
 RANK_SHIFT, _SLOT_SHIFT = 32, 10
 
 
 @dataclass(frozen=True)
-class Splits:
-    """The best candidate so far of each node of a level."""
+class BestSplits:
+    """The best candidate so far of each node of a frontier."""
 
-    merit: Ints  # negative if there is none
+    packed: Ints  # negative if there is none
     feature: Ints
     cut: NDArray[np.uint16]  # the codes below it go left
     missing_left: NDArray[np.bool_]
     varies: NDArray[np.bool_]  # whether any feature that it tried does
 
 
-def find_splits(problem: Problem, level: Level, choice: Choice) -> Splits:
-    n_nodes = len(level.size)
-    best = Splits(
-        merit=np.full(n_nodes, -1),
+def find_splits(inputs: GrowthInputs, frontier: Frontier, choice: Choice) -> BestSplits:
+    n_nodes = len(frontier.size)
+    best = BestSplits(
+        packed=np.full(n_nodes, -1),
         feature=np.zeros(n_nodes, np.int64),
         cut=np.zeros(n_nodes, np.uint16),
         missing_left=np.zeros(n_nodes, np.bool_),
         varies=np.zeros(n_nodes, np.bool_),
     )
-    for trials in usual_trials(problem, level, choice.usual):
-        _search(best, problem, level, trials)
+    for trials in usual_trials(inputs, frontier, choice.usual):
+        _search(best, inputs, frontier, trials)
     stuck = choice.usual[~best.varies[choice.usual]]
-    for trials in lone_trials(problem, level, stuck, choice.pairs):
-        _search(best, problem, level, trials)
+    for trials in lone_trials(inputs, frontier, stuck, choice.pairs):
+        _search(best, inputs, frontier, trials)
     return best
 
 
-def _search(best: Splits, problem: Problem, level: Level, trials: Trials) -> None:
+def _search(best: BestSplits, inputs: GrowthInputs, frontier: Frontier, trials: Trials) -> None:
     is_gathered, is_listed = trials.may_vary, None
-    if lists := problem.sparse_columns:
-        is_large = level.size[trials.nodes, None] > lists.break_even.take(trials.features)
+    if lists := inputs.sparse_columns:
+        is_large = frontier.size[trials.nodes, None] > lists.break_even.take(trials.features)
         is_gathered, is_listed = trials.may_vary & ~is_large, trials.may_vary & is_large
-    for members, group in groups_of(level, trials.nodes, is_gathered):
-        sums = RowSums(problem, level, group)
+    for members, group in groups_of(frontier, trials.nodes, is_gathered):
+        sums = RowSums(inputs, frontier, group)
         tried = trials.slots[members], trials.features[members]
-        parts = gathered_segments(problem, group, *tried, is_gathered[members])
+        parts = gathered_segments(inputs, group, *tried, is_gathered[members])
         if is_listed is not None:
-            parts = chain(parts, listed_segments(problem, level, group, *tried, is_listed[members]))
+            parts = chain(
+                parts, listed_segments(inputs, frontier, group, *tried, is_listed[members])
+            )
         for segments in parts:
-            for tile in bucket_tiles(problem, level, group, segments):
-                _improve(best, problem, group, tile, sums)
+            for tile in bucket_tiles(inputs, frontier, group, segments):
+                _improve(best, inputs, group, tile, sums)
 
 
-def _improve(best: Splits, problem: Problem, group: Group, tile: Tile, sums: RowSums) -> None:
+def _improve(
+    best: BestSplits, inputs: GrowthInputs, group: NodeGroup, tile: Tile, sums: RowSums
+) -> None:
     """Keep the tile's best cut of each node, where it beats the best so far."""
-    trends = None if problem.trends is None else problem.trends[tile.feature]
+    trends = None if inputs.trends is None else inputs.trends[tile.feature]
     segment, bucket, rank = _best_cuts(sums, group, tile, trends)
     best.varies[group.nodes[tile.member[segment]]] = True
     ties = tile.slot[segment] << _SLOT_SHIFT | bucket << 1 | tile.missing_left
-    merit = rank << RANK_SHIFT | 2**RANK_SHIFT - 1 - ties
-    wins = np.flatnonzero(merit > best.merit[group.nodes[tile.member[segment]]])
+    packed = rank << RANK_SHIFT | 2**RANK_SHIFT - 1 - ties
+    wins = np.flatnonzero(packed > best.packed[group.nodes[tile.member[segment]]])
     segment, bucket = segment[wins], bucket[wins]
     nodes, feature = group.nodes[tile.member[segment]], tile.feature[segment]
     cut = tile.low[segment] + (bucket << tile.shift[segment])
-    best.merit[nodes] = merit[wins]
+    best.packed[nodes] = packed[wins]
     best.feature[nodes] = feature
-    best.cut[nodes] = np.minimum(cut, problem.codes.n_codes[feature])
+    best.cut[nodes] = np.minimum(cut, inputs.codes.n_codes[feature])
     best.missing_left[nodes] = tile.missing_left
 
 
-def _best_cuts(sums: RowSums, group: Group, tile: Tile, trends: Trends) -> tuple[Ints, Ints, Ints]:
+def _best_cuts(
+    sums: RowSums, group: NodeGroup, tile: Tile, trends: Trends
+) -> tuple[Ints, Ints, Ints]:
     """The segment, bucket and score rank of the best cut of each node that has any."""
     n_buckets = int(tile.buckets.max()) + 1
     cuts: Cuts

@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.buckets import Tile
 from gpu_rf.backends.numpy.growing.classes import Classes
-from gpu_rf.backends.numpy.growing.groups import Group
-from gpu_rf.backends.numpy.growing.level import Ints
+from gpu_rf.backends.numpy.growing.groups import NodeGroup
 from gpu_rf.backends.numpy.growing.sums import RowSums
+from gpu_rf.core.arrays import Ints
 
 
 class BinaryCuts:
     cells_per_segment = 2
 
-    def __init__(self, sums: RowSums, group: Group, tile: Tile) -> None:
+    def __init__(self, sums: RowSums, group: NodeGroup, tile: Tile) -> None:
         self._sums, self._group, self._tile = sums, group, tile
         self.bounds = np.arange(len(tile.member) + 1)
         self.cell: NDArray[np.integer[Any]] = 2 * self.bounds[:-1] + 1

@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.buckets import Tile
 from gpu_rf.backends.numpy.growing.classes import Classes
-from gpu_rf.backends.numpy.growing.groups import Group
-from gpu_rf.backends.numpy.growing.level import Ints, Shorts
+from gpu_rf.backends.numpy.growing.groups import NodeGroup
 from gpu_rf.backends.numpy.growing.sums import RowSums, sums_to_end
+from gpu_rf.core.arrays import Ints, Shorts
 
 Planes = NDArray[np.int32] | None  # per row: the first cell of its class's plane
 
@@ -19,7 +19,7 @@ SPARSE_SHARE = 0.35
 class HistogramCuts:
     """Where a criterion needs the weight of each class, a histogram has a plane for each."""
 
-    def __init__(self, sums: RowSums, group: Group, tile: Tile, n_buckets: int) -> None:
+    def __init__(self, sums: RowSums, group: NodeGroup, tile: Tile, n_buckets: int) -> None:
         self._sums, self._group, self._member = sums, group, tile.member
         self.cells_per_segment, self._plane = n_buckets, len(tile.member) * n_buckets
         first_cells = np.arange(0, self._plane + 1, n_buckets)

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.buckets import Tile
 from gpu_rf.backends.numpy.growing.classes import Classes
-from gpu_rf.backends.numpy.growing.groups import Group
-from gpu_rf.backends.numpy.growing.level import Ints, run_starts
+from gpu_rf.backends.numpy.growing.groups import NodeGroup
 from gpu_rf.backends.numpy.growing.sums import RowSums, sums_to_end
+from gpu_rf.core.arrays import Ints, run_starts
 
 # Keys that fit sort about twice as fast.
 NARROW_KEY_BITS = 32
 
 
 class SortedCuts:
-    def __init__(self, sums: RowSums, group: Group, tile: Tile, n_buckets: int) -> None:
+    def __init__(self, sums: RowSums, group: NodeGroup, tile: Tile, n_buckets: int) -> None:
         n_segments, width = len(tile.member), group.width
         place_bits, bucket_bits = (width - 1).bit_length(), (n_buckets - 1).bit_length()
         dtype = _key_dtype(n_segments, bucket_bits + place_bits)
@@ -67,15 +67,15 @@ def _class_steps(
 
     Only its own class's term changes, so the cost does not grow with the number of classes.
     """
-    if classes.lanes is None:
+    if classes.bit_fields is None:
         right = _class_weight_by_sort(classes, row, weights, counts)
     else:
-        lane = classes.lanes.take(row, mode="wrap")
-        offset = lane & 0xFF
+        field = classes.bit_fields.take(row, mode="wrap")
+        offset = field & 0xFF
         right = sums_to_end(weights << offset, ends, counts)
         right >>= offset
-        lane >>= 8
-        right = np.bitwise_and(right, lane, out=right).astype(weights.dtype, copy=False)
+        field >>= 8
+        right = np.bitwise_and(right, field, out=right).astype(weights.dtype, copy=False)
     left = classes.weight_by_row.take(row, mode="wrap")
     left -= right
     left_step, right_step = classes.term(left), classes.term(right)

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.groups import Group, like_sized, tile_parts
-from gpu_rf.backends.numpy.growing.level import Features, Ints, Level, Mask, Problem, Shorts, spans
+from gpu_rf.backends.numpy.growing.frontier import Frontier
+from gpu_rf.backends.numpy.growing.groups import NodeGroup, like_sized, tile_parts
+from gpu_rf.backends.numpy.growing.inputs import Features, GrowthInputs
+from gpu_rf.core.arrays import Ints, Mask, Shorts, spans
 
 
 class Segments(NamedTuple):
@@ -21,32 +23,37 @@ class Segments(NamedTuple):
     # Then padding has that code, and fills the last element at least.
     places: NDArray[np.uint32] | None = None
 
-    def select(self, group: Group, chosen: Ints) -> "Segments":
+    def select(self, group: NodeGroup, chosen: Ints) -> "Segments":
         codes = group.select(self.codes, chosen)
         places = None if self.places is None else group.select(self.places, chosen)
         return Segments(self.member[chosen], self.slot[chosen], self.feature[chosen], codes, places)
 
 
 def gathered_segments(
-    problem: Problem, group: Group, slots: Ints, features: Features, wanted: Mask
+    inputs: GrowthInputs, group: NodeGroup, slots: Ints, features: Features, wanted: Mask
 ) -> Iterator[Segments]:
     """The `wanted` (nodes, slots) segments, with every row."""
     for cells in group.tiles(wanted):
         member, feature = cells[0], features[cells]
-        codes = group.gather(problem, member, feature).astype(np.uint16, copy=False)
+        codes = group.gather(inputs, member, feature).astype(np.uint16, copy=False)
         yield Segments(member, slots[cells], feature, codes)
 
 
 def listed_segments(
-    problem: Problem, level: Level, group: Group, slots: Ints, features: Features, wanted: Mask
+    inputs: GrowthInputs,
+    frontier: Frontier,
+    group: NodeGroup,
+    slots: Ints,
+    features: Features,
+    wanted: Mask,
 ) -> Iterator[Segments]:
     """Those of the `wanted` that vary, without their rows at the usual code."""
-    lists = problem.sparse_columns
+    lists = inputs.sparse_columns
     assert lists is not None
     all_members, all_slots, all_features = wanted.nonzero()[0], slots[wanted], features[wanted]
     for part in tile_parts(lists.length.take(all_features)):
         member, slot, feature = all_members[part], all_slots[part], all_features[part]
-        bounds, codes, places = _own_rows(problem, level, group.nodes[member], feature)
+        bounds, codes, places = _own_rows(inputs, frontier, group.nodes[member], feature)
         count = bounds[1:] - bounds[:-1]
         varying = count.nonzero()[0]
         cost = np.maximum(count, lists.least_cost.take(feature))
@@ -65,19 +72,19 @@ def listed_segments(
 
 
 def _own_rows(
-    problem: Problem, level: Level, nodes: Ints, feature: Features
+    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, feature: Features
 ) -> tuple[Ints, Shorts, NDArray[np.uint32]]:
     """The listed rows that are in their segment's node: each segment's bounds, codes and places."""
-    lists = problem.sparse_columns
-    assert lists is not None and level.entry_of_row is not None
+    lists = inputs.sparse_columns
+    assert lists is not None and frontier.entry_of_row is not None
     length = lists.length.take(feature)
     listed = spans(lists.start.take(feature), length)
-    cells = (level.tree[nodes].astype(np.int64) * problem.codes.n_rows).repeat(length)
+    cells = (frontier.tree[nodes].astype(np.int64) * inputs.codes.n_rows).repeat(length)
     cells += lists.rows.take(listed, mode="wrap")
-    places = level.entry_of_row.take(cells, mode="wrap")
+    places = frontier.entry_of_row.take(cells, mode="wrap")
     # An entry before the node's first wraps around to a place beyond its last.
-    places -= level.start[nodes].astype(np.uint32).repeat(length)
-    own = np.flatnonzero(places < level.size[nodes].astype(np.uint32).repeat(length))
+    places -= frontier.start[nodes].astype(np.uint32).repeat(length)
+    own = np.flatnonzero(places < frontier.size[nodes].astype(np.uint32).repeat(length))
     bounds = own.searchsorted(np.append(0, np.cumsum(length)))
     codes = lists.codes.take(listed.take(own, mode="wrap"), mode="wrap")
     return bounds, codes, places.take(own, mode="wrap")

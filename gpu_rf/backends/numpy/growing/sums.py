@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from gpu_rf.backends.numpy.growing import criteria
 from gpu_rf.backends.numpy.growing.classes import Classes
 from gpu_rf.backends.numpy.growing.criteria import FORBIDDEN, Scores
-from gpu_rf.backends.numpy.growing.groups import Group
-from gpu_rf.backends.numpy.growing.level import Ints, Level, Problem
+from gpu_rf.backends.numpy.growing.frontier import Frontier
+from gpu_rf.backends.numpy.growing.groups import NodeGroup
+from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.criteria import POISSON_TARGET_BITS, SPLIT_TARGET_BITS, Criterion
 
 Trends = NDArray[np.int8] | None
@@ -63,10 +65,10 @@ class RowSums:
     shares a word where their sums leave room, so that one addition serves several.
     """
 
-    def __init__(self, problem: Problem, level: Level, group: Group) -> None:
-        rules = self._rules = problem.rules
+    def __init__(self, inputs: GrowthInputs, frontier: Frontier, group: NodeGroup) -> None:
+        rules = self._rules = inputs.rules
         self._term = criteria.n_log_n if rules.criterion.uses_log_table else np.square
-        weight = level.weight[group.nodes]
+        weight = frontier.weight[group.nodes]
         weight_bits = int(weight.max()).bit_length()
         weights: NDArray[Any] = group.weights
         sums_squares = not (rules.is_regression or rules.criterion.uses_log_table)
@@ -76,7 +78,7 @@ class RowSums:
         self._weight, self._size = weight.astype(weights.dtype), group.size
         self._least_weight = None
         if rules.min_weight_fraction_leaf:
-            root_weight = level.root_weight[level.tree[group.nodes]]
+            root_weight = frontier.root_weight[frontier.tree[group.nodes]]
             self._least_weight = np.ceil(rules.min_weight_fraction_leaf * root_weight)
 
         self.words: list[Ints] = [weights]
@@ -86,9 +88,9 @@ class RowSums:
             self._rows_field = self._add_field(np.sign(weights), group.width.bit_length())
         self._outputs: list[Classes | Moment] = []
         if rules.is_regression:
-            self._add_targets(problem, level, group)
+            self._add_targets(inputs, frontier, group)
         else:
-            self._add_labels(problem, group, weights)
+            self._add_labels(inputs, group, weights)
         self.classes = [output for output in self._outputs if isinstance(output, Classes)]
 
     @property
@@ -165,21 +167,21 @@ class RowSums:
     def _mean(self, moment: Moment, counts: Ints) -> list[Ints]:
         return [part.repeat(counts) for part in criteria.mean_of(moment.total, self._weight)]
 
-    def _add_labels(self, problem: Problem, group: Group, weights: Ints) -> None:
+    def _add_labels(self, inputs: GrowthInputs, group: NodeGroup, weights: Ints) -> None:
         rules = self._rules
         all_classes = rules.output_classes or [rules.n_classes]
-        for y, n_classes in zip(problem.targets, all_classes, strict=True):
+        for y, n_classes in zip(inputs.targets, all_classes, strict=True):
             labels = y.take(group.rows, mode="wrap")
             if n_classes > 2:
                 self._outputs.append(Classes(labels, weights, self._term, rules.n_outputs == 1))
             else:
                 self._add_moment(weights * labels, 0)
 
-    def _add_targets(self, problem: Problem, level: Level, group: Group) -> None:
+    def _add_targets(self, inputs: GrowthInputs, frontier: Frontier, group: NodeGroup) -> None:
         criterion = self._rules.criterion
-        y_min, y_max = level.target_range(problem, group.nodes)
+        y_min, y_max = frontier.target_range(inputs, group.nodes)
         scale = 1 / criteria.split_step(criterion, y_min, y_max)[:, None]
-        for y, origin in zip(problem.targets, y_min, strict=True):
+        for y, origin in zip(inputs.targets, y_min, strict=True):
             moments = np.empty_like(group.rows)
             for part in group.parts():
                 targets = y.take(group.rows[:, part], mode="wrap")

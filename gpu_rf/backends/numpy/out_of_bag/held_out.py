@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader, pack_nodes, walk
 from gpu_rf.core import streams
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.forest import Forest
 
-Ints = NDArray[np.int64]
 Result = TypeVar("Result")
 
 

@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.rank_bins import RankBins
-
-Ints = NDArray[np.int64]
 
 
 class NumpyResiduals:

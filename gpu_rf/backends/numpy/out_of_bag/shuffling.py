@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, Ints, map_trees
+from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader
 from gpu_rf.core import streams
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.held_out import SHUFFLE_STREAM, Groups, HeldOut, Loss, limbs
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.votes import cast_votes

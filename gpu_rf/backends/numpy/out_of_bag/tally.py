@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, Ints, map_trees
+from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS, empty_sums, mean_of
 from gpu_rf.backends.numpy.predicting.voting import share_votes
+from gpu_rf.core.arrays import Ints
 from gpu_rf.core.held_out import HeldOut, limbs
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.votes import Voting, cast_votes
@@ -95,12 +96,12 @@ class VoteTally(NumpyTally):
         n_outputs, totals, top = self._held_out.n_outputs, self._totals.ravel(), self._top.ravel()
         cells = rows * self._held_out.n_classes + classes
         totals[cells] = new = totals.take(cells) + votes
-        ballots = rows * n_outputs + self._output_of_class[classes] if n_outputs > 1 else rows
-        before = self._most.take(ballots)
-        np.maximum.at(self._most, ballots, new)
-        leading = np.flatnonzero(new == self._most.take(ballots))
-        top[ballots.take(leading[new.take(leading) > before.take(leading)])] = 2**16
-        np.minimum.at(top, ballots.take(leading), classes.take(leading))
+        outputs = rows * n_outputs + self._output_of_class[classes] if n_outputs > 1 else rows
+        before = self._most.take(outputs)
+        np.maximum.at(self._most, outputs, new)
+        leading = np.flatnonzero(new == self._most.take(outputs))
+        top[outputs.take(leading[new.take(leading) > before.take(leading)])] = 2**16
+        np.minimum.at(top, outputs.take(leading), classes.take(leading))
 
 
 class MeanTally(NumpyTally):

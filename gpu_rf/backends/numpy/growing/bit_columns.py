@@ -17,7 +17,7 @@ GATHERS_PER_WORD = 2
 
 
 @dataclass(frozen=True)
-class Flags:
+class BitColumns:
     """Some features as bits of each row. Every other feature has the empty `bit`."""
 
     words: Words  # (words, rows)
@@ -25,7 +25,7 @@ class Flags:
     bit: Words  # per feature
 
     @staticmethod
-    def of(codes: HostCodes, max_features: int) -> "Flags | None":
+    def of(codes: HostCodes, max_features: int) -> "BitColumns | None":
         """None where a node tries too few such features to repay reading them all."""
         features = np.flatnonzero(codes.n_codes + codes.has_missing <= 2)
         n_words = -(-len(features) // _WORD_BITS)
@@ -38,7 +38,7 @@ class Flags:
         for first in range(min(_WORD_BITS, len(features))):
             columns = codes.columns[features[first::_WORD_BITS]]
             words[: len(columns)] |= columns * bit[features[first]]
-        return Flags(words, word, bit)
+        return BitColumns(words, word, bit)
 
     def in_nodes(self, rows: NDArray[np.int64], starts: NDArray[np.int64]) -> Words:
         """(nodes, words): the bits that differ among the rows of each node."""

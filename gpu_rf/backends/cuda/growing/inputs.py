@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.categories import LevelRanker
 from gpu_rf.core.criteria import log2_table
 from gpu_rf.core.rules import GrowthRules
@@ -21,10 +22,6 @@ from gpu_rf.kernels import Kernel, struct_dtype
 NO_LIMIT = 2**32 - 1
 
 
-def divide_up(total: int, part: int) -> int:
-    return -(-total // part)
-
-
 @dataclass(frozen=True)
 class Bags:
     entries: DeviceArray  # every tree's, end to end
@@ -32,7 +29,7 @@ class Bags:
     root_weights: DeviceArray
 
 
-class Training(ABC):
+class GrowthInputs(ABC):
     """The codes, the targets and the rules, in the form that the kernels take."""
 
     # By row. A classifier's one output travels in the entries instead.
@@ -59,7 +56,7 @@ class Training(ABC):
         self._load_rows(targets)
 
     @abstractmethod
-    def draw_bags(self, trees: range) -> tuple["Training", Bags]:
+    def draw_bags(self, trees: range) -> tuple["GrowthInputs", Bags]:
         """The data that a batch of these trees grows on, and their bags in it."""
 
     @abstractmethod
@@ -74,7 +71,7 @@ class Training(ABC):
     def upload(self, host: NDArray[Any] | None) -> DeviceArray:
         return None if host is None else self.device.upload(host)
 
-    def with_ranks(self, ranks: NDArray[np.uint16]) -> "Training":
+    def with_ranks(self, ranks: NDArray[np.uint16]) -> "GrowthInputs":
         """A copy for one batch, whose trees rank the categorical features' levels so."""
         batch = copy.copy(self)
         batch.kernel_rules, batch._tables = self.kernel_rules.copy(), dict(self._tables)

@@ -1,14 +1,15 @@
-// From one level's nodes to the next: accepting splits, making children and queueing their work.
-// A node's index in its level comes from a prefix sum. Only the queues are in the order of atomics.
+// From one frontier's nodes to the next: accepting splits, making children and queueing their work.
+// A node's index in its frontier comes from a prefix sum. Only the queues are in the order of
+// atomics.
 #include "growing/candidates.cuh"
 #include "growing/targets.cuh"
 
-// The counters that the host reads, in the order of backends/cuda/growing/levels.py. The first five
-// are the lengths of the queues of open nodes, by size.
+// The counters that the host reads, in the order of backends/cuda/growing/frontier.py. The first
+// five are the lengths of the queues of open nodes, by size.
 enum Counter : u32 { TINY, SMALL, MEDIUM, MEASURED, LARGE, CHUNKS, SLABS, NODES };
 
-// Where a new level is written. `queues` has five rows of `capacity`.
-struct NewLevel {
+// Where a new frontier is written. `queues` has five rows of `capacity`.
+struct NewFrontier {
   Node* nodes;
   Search* searches;
   u32* queues;
@@ -52,7 +53,7 @@ DEVICE u32 queue_for(u32 n_rows, const Rules& rules) {
 
 // Writes a node and, if it is open, queues it. The whole warp calls this; `exists` is false in the
 // lanes that have no node.
-DEVICE void add_node(const NewLevel& level, bool exists, u32 index, Node node, Search search,
+DEVICE void add_node(const NewFrontier& frontier, bool exists, u32 index, Node node, Search search,
                      u32 depth, const Entry* __restrict__ entries,
                      const double* __restrict__ sort_keys, const Rules& rules) {
   const bool open = exists && may_split(node, depth, entries, sort_keys, rules);
@@ -60,24 +61,25 @@ DEVICE void add_node(const NewLevel& level, bool exists, u32 index, Node node, S
 #pragma unroll 1
   for (u32 queue = TINY; queue <= LARGE; ++queue) {
     const bool joins = open && queue == own_queue;
-    const u32 position = reserve(&level.counters[queue], joins);
+    const u32 position = reserve(&frontier.counters[queue], joins);
     if (joins) {
-      level.queues[u64(queue) * level.capacity + position] = index;
+      frontier.queues[u64(queue) * frontier.capacity + position] = index;
       search.queue_position = position;
     }
   }
   const u32 n_chunks = open ? divide_up(node.n_rows, rules.chunk_rows) : 0;
   const u32 n_slabs = open && own_queue == LARGE ? divide_up(node.n_rows, rules.slab_rows) : 0;
-  search.first_chunk = list_parts(&level.counters[CHUNKS], level.chunk_nodes, index, n_chunks);
-  search.first_slab = list_parts(&level.counters[SLABS], level.slab_nodes, index, n_slabs);
-  reserve(&level.counters[NODES], exists);
+  search.first_chunk =
+      list_parts(&frontier.counters[CHUNKS], frontier.chunk_nodes, index, n_chunks);
+  search.first_slab = list_parts(&frontier.counters[SLABS], frontier.slab_nodes, index, n_slabs);
+  reserve(&frontier.counters[NODES], exists);
   if (!exists) return;
   node.feature = LEAF;
   node.odd_depth = depth & 1;
   search.first_varying = NO_SLOT;
   search.right_code = CODE_MASK;
-  level.nodes[index] = node;
-  level.searches[index] = search;
+  frontier.nodes[index] = node;
+  frontier.searches[index] = search;
 }
 
 // A thread per tree. `chunk_starts` is from sampling.cu. `sort_keys` is what the rows are sorted
