@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 
 from benchmarks.gpu.backend_fit import add_case_options, chosen_fits
 from benchmarks.gpu.host_time import host_seconds
+from gpu_rf.backends.cuda.encoding.binning import SECTOR_BYTES as SECTOR
+from gpu_rf.backends.cuda.growing.frontier import NODE, SEARCH
+from gpu_rf.backends.cuda.growing.search import PLANE_BYTES, REGRESSION_PLANES
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.forest import Forest
 from gpu_rf.training.growth import grow_forest
 
-SECTOR = 32
 ENTRY = 8
-PLANE = 1040
 # Its Node and Search, written once and read by five kernels.
-NODE_TRAFFIC = 6 * (32 + 56)
+NODE_TRAFFIC = 6 * (NODE.itemsize + SEARCH.itemsize)
 H100_BYTES_PER_SECOND = 3e12
 
 
@@ -52,7 +53,7 @@ def frontier_traffic(
     is_large = rows > GrowthRules.measured_rows
     tile = np.where(is_large | (rows <= shapes.tiny_rows), 32, shapes.staged_features)
     entries = np.ceil(max_features / tile) * (ENTRY + 4 * is_regression)
-    histogram = max_features * (forest.n_classes or 3) * PLANE
+    histogram = max_features * (forest.n_classes or REGRESSION_PLANES) * PLANE_BYTES
     slabs = np.ceil(rows[is_large] / shapes.slab_rows)
     probed_rows = np.minimum(rows, 4 * np.ceil(rows / shapes.chunk_rows)).sum()
     return {

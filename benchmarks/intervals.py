@@ -10,7 +10,7 @@ from benchmarks import options
 from benchmarks.datasets.dataset import Dataset, Origin
 from benchmarks.datasets.real_data import california_housing
 from benchmarks.tables import table
-from benchmarks.timing.leaf_index import QUANTILES
+from benchmarks.timing.leaf_index import ASKED_QUANTILES
 from gpu_rf import QuantileForestRegressor
 
 
@@ -20,8 +20,8 @@ def coverage(quantiles: NDArray[Any], y: NDArray[Any]) -> str:
 
 def measure(data: Dataset, min_samples_leaf: int) -> list[str]:
     forest = QuantileForestRegressor(min_samples_leaf=min_samples_leaf, random_state=0, n_jobs=-1)
-    found = forest.fit(data.X_train, data.y_train).predict(data.X_test, QUANTILES)
-    left_out = forest.oob_quantiles(QUANTILES)
+    found = forest.fit(data.X_train, data.y_train).predict(data.X_test, ASKED_QUANTILES)
+    left_out = forest.oob_quantiles(ASKED_QUANTILES)
     return [str(min_samples_leaf), coverage(found, data.y_test), coverage(left_out, data.y_train)]
 
 

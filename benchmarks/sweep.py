@@ -21,11 +21,10 @@ from benchmarks.tables import duration, table
 from benchmarks.timing import machine
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.device import Device
-from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
 from gpu_rf.forest import Forest
 
 REPORT_FILE = "sweep.md"
-WARP = 32
 # The bounds that the table of shapes states.
 MOST = {"tiny_rows": 32, "tiny_warps": 8, "staged_features": 8, "slab_features": 32}
 MOST |= {"tile_threads": 256, "column_threads": 1024, "walk_threads": 256, "compact_node_bits": 30}
@@ -47,7 +46,7 @@ class Trial:
 def variations(names: Sequence[str], factors: Sequence[float]) -> Iterator[tuple[str, int]]:
     usual = asdict(LaunchShapes())
     for name in names:
-        step = WARP if name.endswith("threads") else 1
+        step = WARP_SIZE if name.endswith("threads") else 1
         values = {max(round(usual[name] * factor / step), 1) * step for factor in factors}
         for value in sorted({min(value, MOST.get(name, value)) for value in values}):
             if value != usual[name]:

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from benchmarks.gpu.backend_fit import BackendFit
 from gpu_rf.backends.cuda.downloads import KeptDownloads
+from gpu_rf.backends.cuda.growing.frontier import N_COUNTERS, Size
 from gpu_rf.backends.cuda.growing.grower import CudaBatch
 from gpu_rf.backends.cuda.growing.sampling import ResidentInputs
 from gpu_rf.backends.cuda.shapes import LaunchShapes
@@ -56,14 +57,17 @@ def host_seconds(codes: HostCodes, fit: BackendFit, frontiers: list[NDArray[np.f
         n_rows=codes.n_rows,
         n_features=codes.n_features,
         matrix=codes.columns.T,
+        code_type=f"u{8 * codes.columns.itemsize}",
         n_codes=codes.n_codes.astype(np.uint32),
         downloads=KeptDownloads(device),
     )
     inputs = ResidentInputs(device, shapes, idle_codes, fit.targets, fit.rules)
     limits = [shapes.tiny_rows, shapes.small_rows, shapes.medium_rows, fit.rules.measured_rows]
     # One node in each queue that is in use: a launch costs the host the same however wide it is.
-    queues = [np.isin(range(5), np.searchsorted(limits, rows)).tolist() for rows in frontiers]
-    counters = [[1], *([*queued, 1, 1, 1] for queued in queues), [0] * 8]
+    queues = [
+        np.isin(range(len(Size)), np.searchsorted(limits, rows)).tolist() for rows in frontiers
+    ]
+    counters = [[1], *([*queued, 1, 1, 1] for queued in queues), [0] * N_COUNTERS]
 
     def run() -> None:
         device.counters = iter(counters)

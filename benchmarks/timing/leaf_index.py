@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from benchmarks.datasets.dataset import Dataset
 
-QUANTILES = [0.05, 0.5, 0.95]
+ASKED_QUANTILES = [0.05, 0.5, 0.95]
 QUERIES = 1000
 
 
 def quantiles(model: Any, data: Dataset) -> object:
-    return model.predict(data.X_test, quantiles=QUANTILES)
+    return model.predict(data.X_test, quantiles=ASKED_QUANTILES)
 
 
 def oob_quantiles(model: Any, data: Dataset) -> object:
     if hasattr(model, "oob_quantiles"):
-        return model.oob_quantiles(QUANTILES)
-    return model.predict(data.X_train, quantiles=QUANTILES, oob_score=True)
+        return model.oob_quantiles(ASKED_QUANTILES)
+    return model.predict(data.X_train, quantiles=ASKED_QUANTILES, oob_score=True)
 
 
 def neighbours(model: Any, data: Dataset) -> object:
@@ -41,7 +41,11 @@ def index_outputs(backend: Any, forest: Any, fit: Any) -> Iterator[NDArray[Any]]
     from gpu_rf.core.leaf_index import LeafRows, leaf_dtype
     from gpu_rf.core.sampler import Sampler
 
-    X, predictor, quantiles = fit.data.X_train[:100], backend.predictor(forest), np.array(QUANTILES)
+    X, predictor, quantiles = (
+        fit.data.X_train[:100],
+        backend.predictor(forest),
+        np.array(ASKED_QUANTILES),
+    )
     leaves = np.empty((len(X), forest.n_trees), leaf_dtype(forest))
     backend.find_leaves(predictor, X, leaves)
     targets = fit.targets[: len(X)].astype(np.float64)

@@ -19,7 +19,7 @@ FORKED = (
 
 @dataclass(frozen=True)
 class Problem:
-    """`cause` ends a sentence, and goes on to the cure."""
+    """Why a GPU can't be used. `cause` follows "can't be used:", and says what to do."""
 
     cause: str
     has_gpu: bool = True

@@ -26,7 +26,7 @@ class Batch(Protocol):
 
     @property
     def n_open(self) -> int:
-        """The nodes of the frontier that may still split."""
+        """How many nodes may still split in the frontier, the nodes at the newest depth."""
 
     def choose_features(self) -> None:
         """Settle which features each open node tries."""
@@ -42,7 +42,7 @@ class Batch(Protocol):
 
 
 class Grower(Protocol):
-    """One fit's codes, targets and rules."""
+    """Grows batches of trees from one fit's codes, targets and rules."""
 
     @property
     def rules(self) -> GrowthRules: ...
@@ -100,7 +100,7 @@ class Tally(Protocol):
     """Each training row's prediction by the trees so far that left it out."""
 
     def add(self, part: Forest, first_tree: int) -> NDArray[Any]:
-        """Take the next trees. Returns (trees, terms) int64: how each changes `HeldOut`'s terms."""
+        """Add the next trees. Returns (trees, terms) int64: how each changes the score's sums."""
 
     def predictions(self) -> NDArray[Any]:
         """(rows, classes) shares or (rows, outputs) means, on the host. NaN where no tree voted."""
@@ -113,17 +113,17 @@ class Shuffler(Protocol):
     """
 
     def shuffle_groups(self, part: Forest, first_tree: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """(trees, groups): what a tree loses more with that group shuffled."""
+        """(trees, groups): how much a tree's loss rises with that group shuffled."""
 
     def shuffle_pairs(self, part: Forest, first_tree: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """(groups, groups): with its transpose, the rise for both less the rise for each alone."""
+        """(groups, groups). Plus its transpose, it is a pair's rise less that of each alone."""
 
 
 class Residuals(Protocol):
-    """A (rows, targets) int64 table, of which only the scored rows are read or changed."""
+    """An additive model's residuals, (rows, targets) int64. Only scored rows count."""
 
     def count_codes(self, feature: int) -> NDArray[Any]:
-        """The rows with each of the feature's codes, and then those where it is missing."""
+        """Count the rows with each of the feature's codes, and then those where it is missing."""
 
     def sum_bins(self, feature: int, bins: RankBins) -> NDArray[Any]:
         """(bins, targets): the sums of each bin's rows, but 0 for the fullest bin."""
@@ -136,13 +136,13 @@ class Residuals(Protocol):
 
 
 class LeafIndex(Protocol):
-    """The rows that share each leaf. Threads may share one. `quantiles` are already slackened."""
+    """Looks up the rows in each leaf. Threads may share one. `quantiles` are `slackened`."""
 
     def quantiles(self, predictor: Predictor, X: Matrix, quantiles: NDArray[Any]) -> Any:
         """(rows, outputs, quantiles) float64, where X lies. NaN for a row that meets no member."""
 
     def left_out_quantiles(self, sampler: Sampler, quantiles: NDArray[Any]) -> NDArray[Any]:
-        """The same for its own rows, on the host: each less itself and the trees that drew it."""
+        """The same for the training rows, on the host. Each skips itself and its in-bag trees."""
 
     def nearest(self, leaves: NDArray[Any], n_nearest: int) -> NDArray[Any]:
         """(rows, n_nearest) uint64, on the host: each row's greatest keys, in any order, and zeros.
@@ -167,7 +167,7 @@ class Codes(Protocol):
         """What `encode` would give for these ascending columns alone."""
 
     def grower(self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None) -> Grower:
-        """`targets` and `weights` are on the host.
+        """Prepare to grow trees on these codes. `targets` and `weights` are on the host.
 
         `targets` is (rows,) or, with several outputs, (rows, outputs). It holds uint16 class
         indices, from 0 in each output, or finite float64 with no -0.0. `weights` is float64,
@@ -179,7 +179,7 @@ class Codes(Protocol):
     def shuffler(
         self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
     ) -> Shuffler:
-        """The loss compares leaves with `row_values`, (rows, outputs or classes) int32."""
+        """Prepare to shuffle. Losses are against `row_values`: (rows, outputs or classes) int32."""
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals: ...
 
@@ -208,7 +208,7 @@ class Backend(Protocol):
         """Bin X into plain data, stored by row, for any backend to `load`."""
 
     def summarise(self, X: Matrix) -> Summary:
-        """The first of three steps that do `encode`'s work in parts. See core/host_codes.py."""
+        """Find X's representatives: the first step of binning in parts. See core/host_codes.py."""
 
     def encode_against(self, summary: Summary, X: Matrix) -> NDArray[Any]: ...
 

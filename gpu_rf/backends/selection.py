@@ -60,7 +60,10 @@ def select_backend(
     n_jobs: int | None = None,
     max_device_memory: int | None = None,
 ) -> Backend:
-    """`max_device_memory` is in bytes, for each GPU. Backends made alike compare equal."""
+    """Choose the backend for `device` and X. `max_device_memory` is in bytes, for each GPU.
+
+    Backends made alike compare equal.
+    """
     kind, named = parse_device(device)
     if kind != "cpu":
         located = gpu_of(X)
@@ -80,7 +83,7 @@ def select_backend(
 
 
 def parse_device(device: object) -> tuple[str, tuple[int, ...]]:
-    """`auto`, `cpu`, `cuda` or `all`, and the numbers of the GPUs that are named."""
+    """Split `device` into `auto`, `cpu`, `cuda` or `all`, and the numbers of any GPUs named."""
     text = device
     if isinstance(device, list | tuple) and all(isinstance(name, str) for name in device):
         text = ",".join(device) if all(map(_NUMBERED.fullmatch, device)) else None
@@ -108,7 +111,7 @@ def is_on_gpu(array: Any) -> bool:
 
 
 def as_matrix(X: Any, device: str | Sequence[str] = "auto") -> Matrix:
-    """X where the backend for `device` reads it. On a GPU that is a view, with no copy."""
+    """Put X where the backend for `device` reads it. On a GPU that is a view, with no copy."""
     index = gpu_of(X)
     if index is None:
         return X
@@ -120,7 +123,7 @@ def as_matrix(X: Any, device: str | Sequence[str] = "auto") -> Matrix:
 
 
 def as_result(result: Any, X: Any) -> Any:
-    """A backend's result where the caller's X lies. What a GPU can't hold stays on the host."""
+    """Move a result to where the caller's X is. One that is not numeric stays on the host."""
     index = gpu_of(X)
     if index is None or result.dtype.kind not in "biuf" or _gpus.problem(index):
         return result
@@ -153,7 +156,7 @@ def take_columns(X: Any, columns: NDArray[np.intp]) -> Any:
 
 @contextmanager
 def giving_back_memory() -> Iterator[None]:
-    """Decorates each public call that works on a GPU, so that its working memory does not linger.
+    """Return freed GPU memory to the driver on leaving. It decorates each public call.
 
     CuPy's pool would otherwise keep it from PyTorch and from other processes.
     """
@@ -201,7 +204,7 @@ class Gpus:
         return self._problems[index]
 
     def require(self, index: int) -> bool:
-        """True, or an error. A GPU that failed is tried again, since it may have been busy."""
+        """Raise unless the GPU can be used. One that failed is retried: it may have been busy."""
         is_known = index in self._problems
         problem = self.problem(index)
         if problem and is_known:

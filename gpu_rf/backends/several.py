@@ -22,6 +22,7 @@ from gpu_rf.backends.interface import (
     Shuffler,
     Tally,
 )
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.held_out import Groups, HeldOut, Loss
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.leaf_index import LeafRows
@@ -81,7 +82,7 @@ class CopiedCodes:
 
 @dataclass(frozen=True)
 class SeveralGpus:
-    """The first one bins. An X that is on a GPU must be on that one."""
+    """Several GPUs as a `Backend`. The first one bins, and must hold any X that is on a GPU."""
 
     gpus: tuple[CudaBackend, ...]
 
@@ -124,7 +125,7 @@ class SeveralGpus:
 
 
 class SharingGrower:
-    """`growth` runs a thread for each GPU, and each batch goes to the one with least to do."""
+    """Gives each batch to the GPU with least to do. `grow_batches` runs a thread for each."""
 
     def __init__(self, gpus: Sequence[CudaBackend], growers: Sequence[CudaGrower]) -> None:
         self._places = [_Place(gpu, grower) for gpu, grower in zip(gpus, growers, strict=True)]
@@ -132,7 +133,7 @@ class SharingGrower:
         self.n_workers, self.rules = len(gpus), growers[0].rules
 
     def trees_per_batch(self, n_trees: int) -> int:
-        share, gpus = -(-n_trees // self.n_workers), [place.gpu for place in self._places]
+        share, gpus = divide_up(n_trees, self.n_workers), [place.gpu for place in self._places]
         return min(_on_each(gpus, self._places, lambda _, own: own.grower.trees_per_batch(share)))
 
     def use_less_memory(self, error: MemoryError) -> None:
@@ -157,7 +158,7 @@ class _Place:
 
 
 class _PlacedBatch:
-    """Each step makes the batch's GPU current on the thread that takes it."""
+    """A batch on one of the GPUs. Each step makes that GPU current on the calling thread."""
 
     def __init__(self, place: _Place) -> None:
         self._place, self._activate = place, place.gpu.activate
@@ -193,7 +194,7 @@ class _PlacedBatch:
 
 
 class SharingPredictor:
-    """Host rows are shared out evenly. A GPU gets the forest when it first has rows to walk."""
+    """Shares host rows evenly among the GPUs. Each gets the forest when it first has rows."""
 
     def __init__(self, gpus: Sequence[CudaBackend], forest: Forest) -> None:
         self._gpus, self._forest = gpus, forest
@@ -232,7 +233,7 @@ class SharingPredictor:
 
 
 class SharingExplainer:
-    """Host rows are shared out evenly. A GPU gets the plan when it first has rows to explain."""
+    """Shares host rows evenly among the GPUs. Each gets the plan when it first has rows."""
 
     def __init__(self, gpus: Sequence[CudaBackend], plan: ShapPlan) -> None:
         self._gpus, self._plan = gpus, plan
@@ -257,7 +258,7 @@ class SharingExplainer:
 def _on_each(
     gpus: Sequence[CudaBackend], items: Iterable[Item], work: Callable[[CudaBackend, Item], Result]
 ) -> list[Result]:
-    """An item for each GPU, all at once."""
+    """Call `work(gpu, item)` for each GPU and its item, each on a thread of its own."""
 
     def run(gpu: CudaBackend, item: Item) -> Result:
         with gpu.activate():

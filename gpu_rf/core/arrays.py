@@ -38,7 +38,7 @@ def starts_of(sizes: Ints) -> Ints:
     return np.cumsum(sizes) - sizes
 
 
-def spans(starts: Ints, sizes: Ints) -> Ints:
+def spans(starts: Ints, sizes: NDArray[Any]) -> Ints:
     """The ranges `start` to `start + size`, end to end."""
     positions = np.repeat(starts - starts_of(sizes), sizes)
     positions += np.arange(len(positions))

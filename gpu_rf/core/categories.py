@@ -22,10 +22,10 @@ EVIDENCE = 2
 
 
 class LevelRanker:
-    """A tree's *table* has a cell for each code of each categorical feature, from `starts[i]` on.
+    """Orders the levels of each categorical feature, for each tree.
 
-    In tree `t`, a row scores `class_scores[t, row_values[output[t], row]]`, or for regression just
-    its row value.
+    A tree's *table* has a cell for each code of each such feature, from `starts[i]` on. In tree
+    `t`, a row scores `class_scores[t, row_values[output[t], row]]`, or for regression its value.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class LevelRanker:
         return (np.asarray(trees) % self._rules.n_outputs).astype(np.uint32)
 
     def class_scores(self, trees: range) -> NDArray[np.uint8] | None:
-        """(trees, most classes of an output): evenly spaced, in an order of each tree's own."""
+        """Each tree's score for each class: evenly spaced, in a random order of the tree's own."""
         rules = self._rules
         if rules.is_regression:
             return None
@@ -78,7 +78,7 @@ class LevelRanker:
         return ranks
 
     def level_rank(self, ranks: NDArray[np.uint16]) -> NDArray[np.uint16]:
-        """`ranks` from codes to level numbers, as `Forest.level_rank`."""
+        """Convert `ranks` from codes to level numbers, for `Forest.level_rank`."""
         parts = []
         for (_, n_levels), levels, (start, end) in zip(
             self._rules.categorical, self._levels, pairwise(self.starts), strict=True
@@ -94,7 +94,7 @@ class LevelRanker:
 def _quantile_scores(
     y: NDArray[np.float64], weights: NDArray[np.float64] | None
 ) -> NDArray[np.uint16]:
-    """Each target's middle rank among its equals, which no outlier can distort."""
+    """Score each target by its middle rank among its equals, which no outlier can distort."""
     values, inverse = np.unique(y, return_inverse=True)
     counts = np.bincount(inverse if weights is None else inverse[weights > 0], None, len(values))
     twice_middle = 2 * np.cumsum(counts) - counts
@@ -130,7 +130,7 @@ def _total(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _bell(bits: Keys) -> NDArray[np.float64]:
-    """Nearly standard normal: the sum of four uniform quarters of a word."""
+    """A nearly standard normal number from each word: the sum of its four uniform quarters."""
     total = (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48)
     return (total / 2.0**16 - 2) * np.sqrt(3)
 

@@ -12,7 +12,7 @@ Shares = NDArray[np.float64] | None
 
 
 def between(lower: Values, upper: Values, share: NDArray[np.float64] | float) -> Values:
-    """`share` of the way up, but above `lower` and at most `upper`."""
+    """The value `share` of the way from `lower` to `upper`: above the one, at most the other."""
     with np.errstate(under="ignore", over="ignore"):
         # Scaling first keeps the sum finite.
         wide = np.multiply(lower, 1 - share, dtype=np.float64)

@@ -22,7 +22,8 @@ SHUFFLE_STREAM = _of_kernels("SHUFFLE_STREAM")  # of a tree's key
 # A regression target is a whole number of steps up to 2**STEP_BITS. A product of two is summed as
 # two limbs, which 2**32 such products can't overflow.
 STEP_BITS = _of_kernels("STEP_BITS")
-# A row's bags fit one word.
+TERMS_PER_OUTPUT = constant("out_of_bag/tally.cu", "TERMS_PER_OUTPUT")
+# A bit for each of these trees, set if it drew the row, fits one word.
 TREES_AT_ONCE = 64
 
 
@@ -62,11 +63,7 @@ class HeldOut:
     """
 
     def __init__(
-        self,
-        codes: BinnedFeatures,
-        targets: NDArray[Any],
-        weights: Weights,
-        rules: GrowthRules,
+        self, codes: BinnedFeatures, targets: NDArray[Any], weights: Weights, rules: GrowthRules
     ) -> None:
         self.n_classes, self.class_starts = rules.n_classes, class_starts(rules)
         targets = targets.reshape(len(targets), -1)
@@ -88,10 +85,12 @@ class HeldOut:
 
     @property
     def n_terms(self) -> int:
-        """The sums of a tally: the rows seen, and then the rows right or, for each output, the sum
-        of their targets and the limbs of the squared targets and of the squared errors.
+        """How many sums a score is computed from. The first is the rows seen.
+
+        A classifier adds the rows that are right. A regressor adds, for each output, the sum of
+        the targets, and the two limbs each of the squared targets and of the squared errors.
         """
-        return 2 if self.n_classes else 1 + 5 * self.n_outputs
+        return 2 if self.n_classes else 1 + TERMS_PER_OUTPUT * self.n_outputs
 
     def scored(self, by_row: NDArray[Any]) -> NDArray[Any]:
         return by_row if self.is_scored is None else by_row[self.is_scored]
@@ -102,14 +101,14 @@ class HeldOut:
         return np.stack([own.argmax(axis=1) for own in by_output], axis=1)
 
     def steps(self, values: NDArray[np.float64]) -> NDArray[np.int32]:
-        """(any, outputs) values, each as the nearest step in its output's range."""
+        """Round (any, outputs) values to the nearest step in each output's range."""
         steps = values - self.lows
         np.clip(steps, 0, 2.0**STEP_BITS / self.scales, out=steps)
         steps *= self.scales
         return np.rint(steps, out=steps).astype(np.int32)
 
     def mean_over_outputs(self, sums: NDArray[np.int64]) -> NDArray[np.float64]:
-        """From sums of losses with last axes (outputs, 2 limbs), in the targets' own units."""
+        """Average sums of losses, with last axes (outputs, 2 limbs), in the targets' own units."""
         high, low = np.moveaxis(carry(sums), -1, 0)
         losses = high * 2.0**STEP_BITS + low
         if not self.n_classes:
@@ -131,15 +130,16 @@ class HeldOut:
 
 
 def limbs(products: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Split each product into its high and low bits, which can be summed without overflow."""
     return products >> STEP_BITS, products & (2**STEP_BITS - 1)
 
 
 def carry(sums: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The same sums, with a last axis of 2 limbs, in the one form that each has."""
+    """Carry from the low limb to the high, along the last axis, so that equal sums look alike."""
     excess, low = limbs(sums[..., 1])
     return np.stack([sums[..., 0] + excess, low], axis=-1)
 
 
 def join_limbs(high: NDArray[np.int64], low: NDArray[np.int64]) -> NDArray[Any]:
-    """Exactly, as Python integers."""
+    """The exact sums that these limbs stand for, as Python integers."""
     return (high.astype(object) << STEP_BITS) + low.astype(object)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import slices
 from gpu_rf.core.host_memory import require_host_memory
 from gpu_rf.core.summary import Summary, merge, side_by_side
 from gpu_rf.core.values import CODE_LIMITS, CodeLimits, code_dtype, value_dtype
@@ -77,8 +78,8 @@ class HostCodes:
 
     def _copied(self, features: Any, summary: Summary, by_row: bool) -> "HostCodes":
         rows = empty_codes(summary, self.n_rows, by_row)
-        for at in range(0, self.n_rows, TRANSPOSED_ROWS):
-            rows[at : at + TRANSPOSED_ROWS] = self.rows[at : at + TRANSPOSED_ROWS, features]
+        for some in slices(self.n_rows, TRANSPOSED_ROWS):
+            rows[some] = self.rows[some, features]
         return HostCodes(rows.T, summary)
 
 
@@ -92,7 +93,7 @@ def check_matches(summary: Summary, X: Any) -> None:
 
 
 def empty_codes(summary: Summary, n_rows: int, by_row: bool) -> NDArray[Any]:
-    """(rows, features), on the host."""
+    """Allocate (rows, features) codes on the host, if it has room."""
     dtype, shape = code_dtype(summary.n_codes, summary.has_missing), (n_rows, len(summary.n_codes))
     require_host_memory(shape, dtype.itemsize)
     return np.empty(shape, dtype, "C" if by_row else "F")
@@ -105,7 +106,7 @@ def merge_summaries(summaries: Sequence[Summary], *, _limits: CodeLimits = CODE_
         raise ValueError(f"The parts of X differ in their columns or precision: {sorted(kinds)}.")
     longest = min(int(sum(int(part.n_codes.max()) for part in summaries)), _limits.max_codes)
     width, n_features = MERGED_VALUES // (2 * longest + 1), len(summaries[0].n_codes)
-    groups = (np.arange(at, min(at + width, n_features)) for at in range(0, n_features, width))
+    groups = (np.arange(some.start, some.stop) for some in slices(n_features, width))
     both = partial(merge, limits=_limits)
     merged = [reduce(both, (part.take(group) for part in summaries)) for group in groups]
     return side_by_side(merged)

@@ -25,7 +25,7 @@ def host_memory() -> float:
 def require_host_memory(
     shape: tuple[int, ...], code_bytes: int | None = None, n_copies: int = 1
 ) -> None:
-    """Before X is summarised, the width of a code is not known."""
+    """Refuse codes that the host can't hold. `code_bytes` is None until X is summarised."""
     n_rows, n_features = shape
     needed = n_rows * n_features * (code_bytes or 1) * n_copies
     if needed > ALWAYS_THERE_BYTES and needed > (limit := host_memory()):
@@ -39,13 +39,13 @@ def require_host_memory(
 
 
 def require_room(n_bytes: int, what: str, cure: str = "") -> None:
-    """For a result. `what` is in the plural."""
+    """Refuse a result that the host can't hold. `what` names it, in the plural."""
     if n_bytes > ALWAYS_THERE_BYTES and n_bytes > (limit := host_memory()):
         message = f"{what} need {as_size(n_bytes)} of host memory, and there is {as_size(limit)}."
         raise MemoryError(f"{message} {cure}".rstrip())
 
 
 def as_size(n_bytes: float) -> str:
-    """Rounded up, and written as `max_device_memory` takes it."""
+    """Write a size, rounded up, in the form that `max_device_memory` takes."""
     power, unit = (30, "GiB") if n_bytes >= 2**30 else (20, "MiB")
     return f"{-(-10 * n_bytes // 2**power) / 10:.1f} {unit}"

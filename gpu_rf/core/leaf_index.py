@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import slices
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import constant
 from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
@@ -45,7 +46,7 @@ class LeafRows:
         targets: NDArray[np.float64],
         weights: NDArray[np.uint32] | None,
     ) -> Self:
-        """Equal targets may take their ranks in any order, since that changes no quantile."""
+        """Rank the rows by target. Ties may fall in any order, since that changes no quantile."""
         counted = np.arange(len(leaves)) if weights is None else np.flatnonzero(weights)
         columns = targets.reshape(len(leaves), -1).T
         rows = counted[np.argsort(columns[:, counted])]
@@ -85,15 +86,14 @@ def leaf_dtype(forest: Forest) -> np.dtype[Any]:
 
 
 def slackened(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The quantiles that an index takes. The top one stays, so that it gives the greatest target."""
+    """Lower quantiles by the slack, for an index. 1 stays, so that it gives the greatest target."""
     return np.where(quantiles < 1, quantiles * (1 - QUANTILE_SLACK), 1.0)
 
 
 def row_chunks(X: Any, max_rows: int) -> Iterator[tuple[slice, Any]]:
-    """A matrix, on the host or on a GPU, or a `RowSource`: each chunk and its rows."""
+    """Yield slices of rows and their chunks, from a `RowSource` or a matrix on any device."""
     if isinstance(X, RowSource):
         yield from numbered_chunks(X, min(max_rows, binning_rows(X)))
         return
-    for start in range(0, X.shape[0], max_rows):
-        rows = slice(start, min(start + max_rows, X.shape[0]))
+    for rows in slices(X.shape[0], max_rows):
         yield rows, X[rows]

@@ -1,4 +1,4 @@
-"""Several outputs as one target to sort rows by, for both backends."""
+"""How targets, results and classes are laid out, with one output or several."""
 
 from typing import Any
 
@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.streams import stream
 from gpu_rf.forest import Forest
+
+# A forest's leaf arrays, empty. A classifier fills the last three, and a regressor the first.
+NO_LEAVES: dict[str, Any] = {
+    "leaf_mean": np.empty(0, np.float64),
+    "leaf_n_classes": np.empty(0, np.uint16),
+    "leaf_class": np.empty(0, np.uint16),
+    "leaf_class_weight": np.empty(0, np.uint32),
+}
 
 
 def sort_keys(targets: NDArray[Any]) -> NDArray[np.float64]:
@@ -22,7 +30,7 @@ def sort_keys(targets: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def output_axis(forest: Forest) -> tuple[int, ...]:
-    """What a result's shape gains from the forest's outputs."""
+    """The axis of outputs in a result's shape, or nothing if there is only one output."""
     return (forest.n_outputs,) if forest.n_outputs > 1 else ()
 
 

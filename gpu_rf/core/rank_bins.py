@@ -9,7 +9,7 @@ RANK_BITS = 10
 
 
 class RankBins(NamedTuple):
-    """Each code is in the bin of its middle rank. Only the bins with rows are numbered."""
+    """Puts each code in the bin of its middle rank. Only the bins with rows are numbered."""
 
     of_code: NDArray[np.uint16]
     ranks: NDArray[np.int64]  # per bin, ascending and below 2**RANK_BITS

@@ -11,7 +11,7 @@ RULES_REVISION = 1
 
 @dataclass(frozen=True)
 class GrowthRules:
-    """With the data, these fix every tree. Nothing else may change one."""
+    """The settings that, with the data, fix every tree. Nothing else may change one."""
 
     seed: int  # below 2**64
     criterion: Criterion

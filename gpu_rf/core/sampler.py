@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core import streams
+from gpu_rf.core.arrays import slices
 from gpu_rf.core.outputs import sort_keys
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.limits import MAX_DRAWS
@@ -26,7 +27,7 @@ BALANCED_BAG_WEIGHT = 2**30
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """The bags of one fit. With neither array, all rows count alike."""
+    """Draws the bags of one fit. If both arrays are None, all rows count alike."""
 
     seed: int
     n_rows: int
@@ -63,9 +64,8 @@ class Sampler:
 
     def drawn_rows(self, bag_key: np.uint64) -> Iterator[NDArray[np.int64]]:
         """The row of each of a tree's draws, some at a time and in any order."""
-        n_draws = self.n_draws or 0
-        for first in range(0, n_draws, DRAWS_AT_ONCE):
-            draws = np.arange(first, min(first + DRAWS_AT_ONCE, n_draws), dtype=np.uint64)
+        for some in slices(self.n_draws or 0, DRAWS_AT_ONCE):
+            draws = np.arange(some.start, some.stop, dtype=np.uint64)
             bits = streams.stream(bag_key, draws)
             if self.draw_bounds is None:
                 yield streams.below(bits, self.n_rows).view(np.int64)
@@ -129,7 +129,7 @@ def left_out_chances(rules: GrowthRules, shares: NDArray[np.float64]) -> NDArray
 
 
 def integer_weights(weights: Weights, rules: GrowthRules) -> Counts | None:
-    """Whole numbers in the same ratios, whose sum fits a tree. None if all are equal."""
+    """Scale weights to whole numbers whose sum fits a tree. None if all are equal."""
     if weights is None or weights.min() == weights.max():
         return None
     ratios = weights / weights.max()
@@ -147,7 +147,7 @@ def integer_weights(weights: Weights, rules: GrowthRules) -> Counts | None:
 
 
 def _heaviest_row(rules: GrowthRules) -> int:
-    """A row's weight shares 32 bits with its label."""
+    """The greatest weight that a row may have, since it shares 32 bits with its label."""
     return int(min(2 ** (32 - rules.label_bits) - 1, MAX_DRAWS))
 
 
@@ -179,7 +179,7 @@ class BagBalancer:
         return counts * self.multipliers(draws[None])[0].take(groups)
 
     def multipliers(self, draws: NDArray[Any]) -> NDArray[np.uint32]:
-        """From the (trees, groups) draws of each group, the weight of each of those draws."""
+        """The weight that one draw gets in each tree and group, from (trees, groups) counts."""
         n_trees, weights = len(draws), (draws > 0).astype(np.float64)
         for labels in self._labels.T.astype(np.intp):
             cells = np.arange(n_trees)[:, None] * (labels.max() + 1) + labels

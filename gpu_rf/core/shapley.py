@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.core.votes import WHOLE_VOTE, Voting, cast_votes
 from gpu_rf.forest import DepthSplits, Forest
@@ -21,7 +22,7 @@ _TOTAL_BITS = 57
 
 
 class ShapSplits(NamedTuple):
-    """Per split. A link is twice a split's number, plus 1 for its right side. -1 is none."""
+    """Arrays over the splits. A link is twice a split's number, plus 1 on the right. -1 is none."""
 
     children: NDArray[np.int64]  # (splits, 2): their numbers, or -1 for a leaf
     parent: NDArray[np.int64]  # a link
@@ -50,7 +51,7 @@ class ShapColumns(NamedTuple):
 
 @dataclass(frozen=True)
 class ShapPlan:
-    """A channel is one number in each leaf to explain: an output's mean, or a class's vote."""
+    """A forest's tables for TreeSHAP. A channel is one class, or one output of a regression."""
 
     forest: Forest
     splits: ShapSplits
@@ -72,7 +73,7 @@ class ShapPlan:
         left_to_right = np.empty(leaves.shape[0], np.int64)
         left_to_right[first_leaf[~forest.is_split]] = np.arange(len(left_to_right))
         # The integrand's degree is below `most_features`, so these points give it exactly.
-        x, weights = gauss_legendre(max(-(-most_features // 2), 1))
+        x, weights = gauss_legendre(max(divide_up(most_features, 2), 1))
         odds, weights = (1 + x) / (1 - x), 2 * weights / ((1 - x) * (1 - x))
         return ShapPlan(forest, splits, leaves[left_to_right], columns, odds, weights)
 
@@ -93,7 +94,7 @@ def gauss_legendre(n_points: int) -> tuple[NDArray[np.float64], NDArray[np.float
 def _describe_splits(
     forest: Forest, by_depth: list[DepthSplits]
 ) -> tuple[ShapSplits, NDArray[np.int64], int]:
-    """Also each node's first leaf from the left, and the most features on any path."""
+    """The splits' tables, each node's first leaf from the left, and the most features on a path."""
     nodes = np.flatnonzero(forest.is_split)
     child_nodes = forest.left_children()[:, None] + np.arange(2)
     children = np.where(forest.is_split, np.cumsum(forest.is_split) - 1, -1)[child_nodes]
@@ -139,7 +140,7 @@ def _earlier_splits(parent: NDArray[np.int64], feature: NDArray[np.int32]) -> ND
 
 
 def _means(forest: Forest) -> tuple[sparse.csr_array, ShapColumns]:
-    """Each output is centred and scaled on its own, so that no offset costs precision."""
+    """A regressor's leaf values, each output centred and scaled so that no offset costs bits."""
     means = forest.leaf_mean.reshape(-1, forest.n_outputs)
     unit = np.ldexp(0.5, np.frexp(np.abs(means).max(axis=0))[1])
     lowest = means.min(axis=0) / unit
@@ -158,14 +159,11 @@ def _vote_channels(forest: Forest, voting: Voting) -> tuple[sparse.csr_array, Sh
     expected, starts = _expected_totals(forest, leaves), class_starts(forest)
     output = np.repeat(np.arange(forest.n_outputs), np.diff(starts))
     all_votes, column = np.bincount(output, expected).astype(float)[output], np.arange(len(output))
+    shares = expected / all_votes
     if voting == "confidence" or set(forest.classes_per_output) != {2}:
-        return leaves, ShapColumns(
-            column, all_votes, np.ones(len(column)), expected / all_votes, starts
-        )
+        return leaves, ShapColumns(column, all_votes, np.ones(len(column)), shares, starts)
     # Two classes share a whole vote, so the first one's values are minus the second's.
-    return leaves[:, 1::2], ShapColumns(
-        column // 2, all_votes, column % 2 * 2.0 - 1, expected / all_votes
-    )
+    return leaves[:, 1::2], ShapColumns(column // 2, all_votes, column % 2 * 2.0 - 1, shares)
 
 
 def _tree_bits(forest: Forest) -> int:

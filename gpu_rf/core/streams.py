@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.kernels import constant
 
 Keys = NDArray[np.uint64]
@@ -60,7 +61,7 @@ def feistel_shape(n_items: int) -> tuple[int, int, int]:
     neighbours. With these rounds, that favours no pair of items by more than 1 part in 512.
     """
     width = isqrt(n_items - 1) + 1
-    height, round_pairs = -(-n_items // width), 1
+    height, round_pairs = divide_up(n_items, width), 1
     while height > 1 and height**round_pairs < 512 * n_items:
         round_pairs += 1
     return height, width, round_pairs

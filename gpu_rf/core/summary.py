@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import spans
 from gpu_rf.core.edges import Indices, Shares, Values, between, nearest_edge
 from gpu_rf.core.streams import stream
 from gpu_rf.core.values import CodeLimits
@@ -21,7 +22,7 @@ class BinnedFeatures(Protocol):
 
 @dataclass(frozen=True)
 class Summary:
-    """What binning keeps of some rows. It does not depend on how they were divided or ordered."""
+    """Each feature's representatives in some rows, however those were divided or ordered."""
 
     representatives: Values  # ascending within a feature, one feature after another
     n_codes: NDArray[np.int32]  # per feature, as are the rest
@@ -39,8 +40,7 @@ class Summary:
     def take(self, features: Indices) -> "Summary":
         """The summary of these features, in this order."""
         n_codes = self.n_codes[features]
-        shifts = self.starts[features] - (np.cumsum(n_codes) - n_codes)
-        values = self.representatives[np.repeat(shifts, n_codes) + np.arange(n_codes.sum())]
+        values = self.representatives[spans(self.starts[features], n_codes)]
         return Summary(values, n_codes, self.has_missing[features], self.is_sampled[features])
 
     def padded(self) -> Values:
@@ -144,7 +144,7 @@ def ordered_keys(values: Values) -> NDArray[Any]:
 
 
 def hash_keys(keys: NDArray[Any]) -> NDArray[Any]:
-    """A bijection, so that no two values tie. The keys may be overwritten."""
+    """Hash keys by a bijection, so that no two values tie. They may be overwritten."""
     if keys.dtype == np.uint64:
         return stream(keys, 0)
     keys ^= keys >> 16

@@ -1,6 +1,6 @@
 """The CUDA source, and what host code knows of it: its kernels, constants and structs."""
 
-from gpu_rf.kernels.kernel import Kernel, constant, kernels_of, struct_dtype
+from gpu_rf.kernels.kernel import Kernel, constant, kernels_of, new_struct, struct_dtype
 from gpu_rf.kernels.source import COMPILE_OPTIONS, Variant, variants_of
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Variant",
     "constant",
     "kernels_of",
+    "new_struct",
     "struct_dtype",
     "variants_of",
 ]

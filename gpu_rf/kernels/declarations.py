@@ -25,13 +25,14 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
 _KERNEL = re.compile(r"\bKERNEL\(([^{;]*?)\)\s*(\w+)\s*\(([^)]*)\)\s*\{")
 _STRUCT = re.compile(r"\bstruct\s+(?:(?:alignas|__align__)\((\d+)\)\s*)?(\w+)\s*\{")
+_DEFINITION = re.compile(r"(?m)^(?:using|constexpr \w+) (\w+) =([^;]*);")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__grid_constant__"}
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """`dtype` is None for `void*`, which takes an array of any dtype."""
+    """A kernel's parameter. `dtype` is None for `void*`, which takes an array of any dtype."""
 
     name: str
     dtype: np.dtype[Any] | None
@@ -46,9 +47,7 @@ class Declarations:
         # What each macro, constant and type alias stands for.
         self._meanings: dict[str, str] = {}
         self._code = "\n".join(self._active_lines(source))
-        for name, meaning in re.findall(
-            r"(?m)^(?:using|constexpr \w+) (\w+) =([^;]*);", self._code
-        ):
+        for name, meaning in _DEFINITION.findall(self._code):
             self._meanings[name] = meaning.strip()
         for meaning, name in re.findall(r"(?m)^typedef ([^;]*) (\w+);", self._code):
             self._meanings[name] = meaning

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_rf.kernels.declarations import Declarations, Parameter
 from gpu_rf.kernels.source import Variant, declared_defines
@@ -43,7 +44,7 @@ class Kernel:
         args: Sequence[Any],
         is_contiguous: ArrayCheck,
     ) -> tuple[Any, ...]:
-        """The arguments, with each number in its parameter's type. CuPy checks none of this."""
+        """Check a launch, as CuPy does not, and convert each number to its parameter's type."""
         if not 0 <= operator.index(n_blocks) <= MAX_BLOCKS:
             raise ValueError(f"{self.name}: {n_blocks} blocks; the limit is {MAX_BLOCKS}")
         if not 1 <= operator.index(n_threads) <= self.max_threads:
@@ -87,6 +88,14 @@ def kernels_of(file: str, **defines: object) -> Mapping[str, Kernel]:
 def struct_dtype(file: str, name: str, **defines: object) -> np.dtype[Any]:
     """The dtype with the layout of a plain struct that a file, or a header of it, declares."""
     return _declarations(file, **defines).dtype(name)
+
+
+def new_struct(file: str, name: str, /, **fields: Any) -> NDArray[np.void]:
+    """A struct to pass by value, with these fields set and the others zero."""
+    struct = np.zeros((), struct_dtype(file, name))
+    for field, value in fields.items():
+        struct[field] = value
+    return struct
 
 
 @cache

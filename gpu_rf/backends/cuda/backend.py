@@ -37,6 +37,8 @@ CudaCodes = ResidentCodes | StreamedCodes
 
 @dataclass(frozen=True)
 class CudaBackend:
+    """One GPU as a `Backend`."""
+
     device: Device
     shapes: LaunchShapes = field(default_factory=LaunchShapes)
 
@@ -68,7 +70,7 @@ class CudaBackend:
             return self._resident(DeviceCodes.uploaded(self.device, self.shapes, codes))
 
         def streamed() -> CudaCodes:
-            return StreamedCodes(self.device, self.shapes, codes)
+            return StreamedCodes(codes, cpu_count(), self.device, self.shapes)
 
         if rules is None:
             return resident()
@@ -141,7 +143,7 @@ class CudaBackend:
         return first_that_fits(on_the_gpu, on_the_cpu) if has_room else on_the_cpu()
 
     def _has_room_to_sort(self, X: Matrix, beside: int = 0) -> bool:
-        """Whether a merge of one feature's summaries fits. With less, chunks would be tiny."""
+        """Whether the GPU can merge two summaries of a feature. With less, chunks would be tiny."""
         n_values = min(X.shape[0], 2 * CODE_LIMITS.max_codes)
         per_value = Summariser(self.device, self.shapes, X.dtype, CODE_LIMITS).bytes_per_value
         return 0 < 4 * n_values * per_value <= self.device.free_memory() - beside

@@ -19,7 +19,7 @@ Fill = Callable[[DeviceArray, DeviceArray], None]
 
 @contextmanager
 def needing_room(what: str) -> Iterator[None]:
-    """Put what did not fit, and the cure, in place of an allocator's message."""
+    """Reword a `MemoryError` to say that `what` did not fit, and what the user can do."""
     try:
         yield
     except MemoryError as error:
@@ -31,7 +31,7 @@ def needing_room(what: str) -> Iterator[None]:
 
 
 def first_that_fits(preferred: Callable[[], Result], leaner: Callable[[], Result]) -> Result:
-    """The result of either of two ways to it. The log says when the leaner one is taken."""
+    """Call `preferred`, or if memory runs out, log that and call `leaner` for the same result."""
     try:
         return preferred()
     except MemoryError as error:
@@ -40,7 +40,7 @@ def first_that_fits(preferred: Callable[[], Result], leaner: Callable[[], Result
 
 
 def shrinking(size: int, work: Callable[[int], Result], smallest: str) -> Result:
-    """`work(size)`, begun again at half the size when memory runs out. `smallest` names size 1."""
+    """Call `work(size)`, halving the size while memory runs out. `smallest` describes size 1."""
     while size > 1:
         try:
             return work(size)
@@ -53,7 +53,7 @@ def shrinking(size: int, work: Callable[[int], Result], smallest: str) -> Result
 def map_chunks(
     n_items: int, chunk_size: int, work: Callable[[slice], Result], smallest: str
 ) -> list[Result]:
-    """`work` of each chunk of the items, in order. One that runs out of memory is tried smaller."""
+    """Call `work` on each chunk of the items, in order. Chunks shrink when memory runs out."""
     results, start = [], 0
 
     def work_through(size: int) -> None:
@@ -89,7 +89,7 @@ def fill_rows(device: Device, X: Any, chunk_rows: int, fill: Fill, out: Any) -> 
 
 
 def empty_result(device: Device, X: Any, row_shape: tuple[int, ...], dtype: Any) -> Any:
-    """An array for the results of X's rows, where X lies."""
+    """Allocate a result for each row of X, on the host or the device, wherever X is."""
     if isinstance(X, np.ndarray):
         return np.empty((X.shape[0], *row_shape), dtype)
     with needing_room(f"the results of {X.shape[0]:,} rows at once"):

@@ -1,6 +1,7 @@
 """The CUDA backend's two kinds of `Codes`: resident on the GPU, or streamed from the host."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from joblib import cpu_count
@@ -32,6 +33,8 @@ from gpu_rf.forest import Forest
 
 @dataclass(frozen=True)
 class ResidentCodes:
+    """Codes that are on the GPU, all at once."""
+
     device: Device
     shapes: LaunchShapes
     codes: DeviceCodes
@@ -43,7 +46,7 @@ class ResidentCodes:
         return self.codes.downloaded()
 
     def streamed(self) -> "StreamedCodes":
-        return StreamedCodes(self.device, self.shapes, self.on_host())
+        return StreamedCodes(self.on_host(), cpu_count(), self.device, self.shapes)
 
     def fingerprint(self) -> int:
         return fingerprint(self.device, self.shapes, self.codes)
@@ -58,9 +61,8 @@ class ResidentCodes:
         device, shapes, codes = self.device, self.shapes, self.codes
         need = MemoryNeed.of_codes(shapes, rules, codes, codes.matrix)
         available = device.free_memory() + need.for_codes(streamed=False)
-        layout = Layout(False, lambda: ResidentInputs(device, shapes, codes, *problem))
-        problem = targets, rules, weights
-        return CudaGrower(device, need, available, [layout])
+        load = partial(ResidentInputs, device, shapes, codes, targets, rules, weights)
+        return CudaGrower(device, need, available, [Layout(False, load)])
 
     @needing_room("the out-of-bag votes")
     def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
@@ -89,31 +91,21 @@ class ResidentCodes:
 
 
 @dataclass(frozen=True)
-class StreamedCodes:
-    """Codes that stay on the host, stored by row. The GPU gets some rows at a time."""
+class StreamedCodes(NumpyCodes):
+    """Codes that stay on the host, stored by row. The GPU gets some rows at a time.
+
+    It grows and scores trees. The CPU does the rest: a shuffle needs all rows at once.
+    """
 
     device: Device
     shapes: LaunchShapes
-    codes: HostCodes
-
-    def representatives(self, feature: int) -> NDArray[Any]:
-        return self.codes.representatives(feature)
-
-    def on_host(self) -> HostCodes:
-        return self.codes
-
-    def fingerprint(self) -> int:
-        return self._on_cpu.fingerprint()
-
-    def select_features(self, features: NDArray[Any]) -> "StreamedCodes":
-        return StreamedCodes(self.device, self.shapes, self.codes.select(features))
 
     def grower(
         self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
     ) -> CudaGrower:
-        """The largest possible tree has no room beside the codes, but most trees are far smaller.
+        """Make a grower that uploads each batch's rows, or all rows if a small tree then fits.
 
-        So where a small one has room, growth first tries a copy of all the codes on the GPU.
+        The largest possible tree has no room beside all the codes, but most trees are far smaller.
         """
         device, shapes, codes = self.device, self.shapes, self.codes
 
@@ -134,18 +126,5 @@ class StreamedCodes:
     def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
         return StreamedTally(self.device, self.shapes, self.codes, held_out, voting)
 
-    def shuffler(
-        self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
-    ) -> Shuffler:
-        # A row takes values from any other, so chunks won't do.
-        return self._on_cpu.shuffler(held_out, groups, loss, row_values)
-
-    def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
-        return self._on_cpu.residuals(held_out, start)
-
     def trees_at_once(self, forest: Forest) -> int:
         return trees_at_once(self.device, forest, n_rows=1)
-
-    @property
-    def _on_cpu(self) -> NumpyCodes:
-        return NumpyCodes(self.codes, cpu_count())

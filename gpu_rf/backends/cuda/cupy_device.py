@@ -63,7 +63,7 @@ def give_back_memory() -> None:
 
 
 def versions() -> dict[str, str]:
-    """Of CuPy and NVRTC, or why one does not load."""
+    """The versions of CuPy and NVRTC, or why one does not load."""
     found = {"cupy": "", "nvrtc": "unknown without CuPy"}
     try:
         import cupy
@@ -81,7 +81,7 @@ def open_device(index: int, max_memory: int | None = None) -> Device:
 
 
 class CupyDevice:
-    """Kernels run on the default stream, and chunked copies on two streams beside it."""
+    """A GPU as a `Device`. Kernels run on the default stream, and chunked copies on two others."""
 
     def __init__(self, index: int, max_memory: int | None = None) -> None:
         import cupy
@@ -324,7 +324,7 @@ class _Gpu:
     modules: dict[Variant, tuple[Any, threading.Lock]] = field(default_factory=dict)
 
     def compile(self, kernel: Kernel) -> Any:
-        """A file variant compiles once, while threads that need other variants go on."""
+        """Compile a kernel's variant, once. Threads that need other variants do not wait."""
         import cupy
 
         fresh = cupy.RawModule(code=kernel.variant.source, options=COMPILE_OPTIONS)

@@ -4,12 +4,13 @@ Arrays come from the allocator that the program has given CuPy. That is CuPy's o
 library such as cuML has installed another.
 """
 
-import math
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from gpu_rf.core.arrays import divide_up
 
 Allocator = Callable[[int], Any]
 
@@ -49,7 +50,7 @@ def callers_allocator() -> Allocator:
 
 
 def _pool_behind(allocator: Allocator) -> Any:
-    """None unless it is the `malloc` of a CuPy pool."""
+    """The CuPy pool whose `malloc` this allocator is, or None."""
     import cupy
 
     owner = getattr(allocator, "__self__", None)
@@ -87,7 +88,7 @@ def _can_allocate(allocator: Allocator, n_bytes: int) -> bool:
 
 
 def allocate(allocator: Allocator, n_bytes: int) -> Any:
-    """Raises `MemoryError` if there is no room. An allocator with no pool raises CUDA's error."""
+    """Call an allocator. One with no pool raises CUDA's error, which becomes `MemoryError`."""
     from cupy.cuda import runtime
 
     try:
@@ -109,7 +110,7 @@ class Budget:
     def lease(self, allocator: Allocator, n_bytes: int) -> Any:
         from cupy import cuda
 
-        rounded = math.ceil(n_bytes / _GRANULE) * _GRANULE
+        rounded = divide_up(n_bytes, _GRANULE) * _GRANULE
         with self.lock:
             if rounded > self.free_bytes:
                 raise MemoryError(
@@ -122,7 +123,7 @@ class Budget:
 
 
 class _Lease:
-    """Lives as long as any array in its memory. CuPy's memory takes no weak reference."""
+    """Charges memory to a budget until it is freed. CuPy's memory takes no weak reference."""
 
     def __init__(self, budget: Budget, memory: Any, n_bytes: int) -> None:
         self._budget, self.memory, self._n_bytes = budget, memory, n_bytes
@@ -165,7 +166,7 @@ class PoolUse:
                 self._measure(is_ours=True)
 
     def _measure(self, is_ours: bool) -> None:
-        """`is_ours` says whose work has changed the pool's size since the last time."""
+        """Note the pool's size. `is_ours` says whether our work made the latest change."""
         size = self._pool.total_bytes()
         self.grown_bytes = min(max(self.grown_bytes + is_ours * (size - self._last_size), 0), size)
         self.peak_bytes, self._last_size = max(self.peak_bytes, size), size

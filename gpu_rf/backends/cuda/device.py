@@ -44,8 +44,9 @@ class Device(Protocol):
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray: ...
 
     def address(self, array: DeviceArray) -> int:
-        """Of the first element, for a u64 field of a struct argument. Kernels may only read there,
-        and the caller keeps the array until the launch is queued.
+        """The address of the first element, for a u64 field of a struct argument.
+
+        Kernels may only read there, and the caller keeps the array until the launch is queued.
         """
 
     def upload(self, host: NDArray[Any]) -> DeviceArray:

@@ -25,9 +25,8 @@ class KeptDownloads:
         """The device's own copy if `vector` is a slice of one that is kept, or else a new one."""
         owner = vector if vector.base is None else vector.base
         for reference, kept in self._pairs:
-            host = reference()
-            if host is owner and vector.dtype == host.dtype and vector.flags.c_contiguous:
-                start = (vector.ctypes.data - host.ctypes.data) // host.itemsize
+            if reference() is owner and vector.dtype == kept.dtype and vector.flags.c_contiguous:
+                start = (vector.ctypes.data - owner.ctypes.data) // vector.itemsize
                 return kept[start : start + len(vector)]
         return self._device.upload(vector)
 

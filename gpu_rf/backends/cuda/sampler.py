@@ -3,13 +3,13 @@
 import numpy as np
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
-from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.cuda.shapes import LaunchShapes, per_thread
 from gpu_rf.core.sampler import Sampler
 from gpu_rf.kernels import kernels_of, struct_dtype
 
 
 class DeviceSampler:
-    """Kernels take its `struct`."""
+    """Holds a sampler's table on the device. Keep it until kernels given `struct` are queued."""
 
     def __init__(self, device: Device, shapes: LaunchShapes, sampler: Sampler) -> None:
         self._device, self._shapes, self._n_draws = device, shapes, sampler.n_draws or 0
@@ -21,8 +21,6 @@ class DeviceSampler:
 
     def mark_bags(self, trees: range, in_bag: DeviceArray) -> None:
         """In each row's zeroed word, set a bit for each of up to 64 trees that drew the row."""
-        threads = self._shapes.block_threads
-        self._device.launch(
-            kernels_of("growing/sampling.cu")["mark_bags"], -(-self._n_draws // threads), threads,
-            self.struct, trees.start, len(trees), in_bag,
-        )  # fmt: skip
+        kernel = kernels_of("growing/sampling.cu")["mark_bags"]
+        arguments = self.struct, trees.start, len(trees), in_bag
+        per_thread(self._device, self._shapes, kernel, self._n_draws, *arguments)

@@ -1,8 +1,11 @@
 """Every launch shape and size limit of the CUDA backend. No value here changes a result."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from gpu_rf.kernels import constant
+from gpu_rf.backends.cuda.device import Device
+from gpu_rf.core.arrays import divide_up
+from gpu_rf.kernels import Kernel, constant
 
 WARP_SIZE = constant("primitives/common.cuh", "WARP_SIZE")
 
@@ -14,7 +17,7 @@ class LaunchShapes:
     # Growing
     # Kernels in which a thread or a warp works alone.
     block_threads: int = 128
-    # The rows of a node that one warp partitions.
+    # A chunk: the rows of a node that one warp partitions.
     chunk_rows: int = 1024
     # The largest node that one warp searches by comparing all pairs of rows. At most 32.
     tiny_rows: int = 32
@@ -26,7 +29,7 @@ class LaunchShapes:
     medium_rows: int = 1024
     # The most features, a warp each, in a block of those launches. At most 8.
     staged_features: int = 8
-    # The rows of a large node that one block counts into its histograms, and its threads.
+    # A slab: the rows of a large node that one block counts into histograms. And its threads.
     # Histograms of over 24 KB leave room for few blocks, and get twice the threads. At most 512.
     slab_rows: int = 8192
     slab_threads: int = 256
@@ -65,7 +68,7 @@ class LaunchShapes:
     # The threads in a block that explains trees, at most 128, and the blocks on a multiprocessor.
     shap_threads: int = 128
     shap_blocks: int = 5
-    # The lowest splits of a path keep their frames in shared memory, at 72 bytes a thread each.
+    # The lowest splits of a path keep their stack frames in shared memory, at 72 bytes a thread.
     shap_shared_frames: int = 3
     # A chunk of rows with its totals and results, and the steps to a leaf that one launch takes.
     shap_chunk_bytes: int = 128 * 1024 * 1024
@@ -88,3 +91,10 @@ class LaunchShapes:
     neighbour_blocks_per_multiprocessor: int = 6
     # About how many members of leaves one launch of that search visits.
     neighbour_launch_visits: int = 2**36
+
+
+def per_thread(
+    device: Device, shapes: LaunchShapes, kernel: Kernel, n_threads: int, *args: Any
+) -> None:
+    """Launch a kernel in enough blocks of the usual size for `n_threads` threads."""
+    device.launch(kernel, divide_up(n_threads, shapes.block_threads), shapes.block_threads, *args)

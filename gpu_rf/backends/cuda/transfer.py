@@ -18,9 +18,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray, Event
+from gpu_rf.core.arrays import slices
 
 # An array of up to this size is copied directly, and a larger one in pieces of up to this size.
 PIECE_BYTES = 2 * 1024 * 1024
@@ -29,9 +30,9 @@ MAX_THREADS = 8
 CHUNKS_AHEAD = 2
 
 
-def upload(device: Device, host: NDArray[Any], dtype: DTypeLike | None = None) -> DeviceArray:
-    """A C-contiguous copy of an array of any strides, converted to `dtype` on the way."""
-    return _Upload(device, host, dtype).finish()
+def upload(device: Device, host: NDArray[Any]) -> DeviceArray:
+    """A C-contiguous copy of an array of any strides."""
+    return _Upload(device, host).finish()
 
 
 def download(device: Device, array: DeviceArray) -> NDArray[Any]:
@@ -42,22 +43,21 @@ def download(device: Device, array: DeviceArray) -> NDArray[Any]:
 
 
 def stream_rows(
-    device: Device, X: NDArray[Any], chunk_rows: int, dtype: DTypeLike | None = None
+    device: Device, X: NDArray[Any], chunk_rows: int
 ) -> Generator[tuple[slice, DeviceArray], None, None]:
-    """Yield `rows` and a C-contiguous device copy of `X[rows]`, in order, as `dtype` if given.
+    """Yield `rows` and a C-contiguous device copy of `X[rows]`, in order.
 
     Later chunks are copied while the kernels queued for this one run, so the device holds up to
     `CHUNKS_AHEAD + 2` of them. A chunk is the caller's to keep.
     """
     n_rows = len(X)
     if 0 < n_rows <= chunk_rows and X.nbytes <= PIECE_BYTES:
-        yield slice(0, n_rows), device.upload(np.asarray(X, dtype))
+        yield slice(0, n_rows), device.upload(X)
         return
     uploads: deque[tuple[slice, _Upload]] = deque()
     try:
-        for start in range(0, n_rows, chunk_rows):
-            rows = slice(start, min(start + chunk_rows, n_rows))
-            uploads.append((rows, _Upload(device, X[rows], dtype)))
+        for rows in slices(n_rows, chunk_rows):
+            uploads.append((rows, _Upload(device, X[rows])))
             while len(uploads) > (CHUNKS_AHEAD if rows.stop < n_rows else 0):
                 yield uploads[0][0], uploads.popleft()[1].finish()
     finally:
@@ -71,7 +71,6 @@ def map_rows(
     chunk_rows: int,
     compute: Callable[[DeviceArray], DeviceArray],
     out: NDArray[Any],
-    dtype: DTypeLike | None = None,
 ) -> NDArray[Any]:
     """Fill `out[rows]` with `compute(chunk)` for each chunk of `stream_rows`, and return `out`.
 
@@ -80,7 +79,7 @@ def map_rows(
     """
     downloads: deque[_Download] = deque()
     try:
-        with closing(stream_rows(device, X, chunk_rows, dtype)) as chunks:
+        with closing(stream_rows(device, X, chunk_rows)) as chunks:
             for rows, chunk in chunks:
                 if len(X) <= chunk_rows and out.nbytes <= PIECE_BYTES:
                     out[rows] = _matching(device.download(compute(chunk)), out)
@@ -99,9 +98,9 @@ def map_rows(
 class _Upload:
     """A copy to the device that is under way."""
 
-    def __init__(self, device: Device, host: NDArray[Any], dtype: DTypeLike | None) -> None:
+    def __init__(self, device: Device, host: NDArray[Any]) -> None:
         self._device = device
-        self._array = device.empty(host.shape, host.dtype if dtype is None else dtype)
+        self._array = device.empty(host.shape, host.dtype)
         # Kernels that are still queued may use the memory that the array was given.
         after = device.record()
         self._pieces: list[Future[Event]] = []
@@ -157,8 +156,8 @@ def _pieces(array: DeviceArray, host: NDArray[Any]) -> Iterator[tuple[DeviceArra
     if array.nbytes <= PIECE_BYTES:
         yield array, host
     elif step := PIECE_BYTES // (array.nbytes // len(host)):
-        for start in range(0, len(host), step):
-            yield array[start : start + step], host[start : start + step]
+        for rows in slices(len(host), step):
+            yield array[rows], host[rows]
     else:
         for row in range(len(host)):
             yield from _pieces(array[row], host[row])
@@ -173,7 +172,7 @@ def _upload_piece(
 ) -> Event:
     buffer = _next_buffer(device)
     staged = buffer.shaped_like(target[0])
-    np.copyto(staged, source, casting="unsafe")
+    np.copyto(staged, source)
     buffer.in_use_until = device.copy_in(target.pop(), staged, after)
     return buffer.in_use_until
 

@@ -1,12 +1,12 @@
 """The NumPy backend's entry points."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from gpu_rf.backends.interface import Matrix, Predictor
+from gpu_rf.backends.interface import Grower, Matrix, Predictor, Tally
 from gpu_rf.backends.numpy.analysis.leaf_index import NumpyLeafIndex, find_leaves
 from gpu_rf.backends.numpy.analysis.shapley import NumpyExplainer
 from gpu_rf.backends.numpy.encoding.binning import encode, encode_against, summarise_matrix
@@ -47,15 +47,13 @@ class NumpyCodes:
     def fingerprint(self) -> int:
         return fingerprint(self.codes)
 
-    def select_features(self, features: NDArray[Any]) -> "NumpyCodes":
-        return NumpyCodes(self.codes.select(features), self.n_threads)
+    def select_features(self, features: NDArray[Any]) -> Self:
+        return replace(self, codes=self.codes.select(features))
 
-    def grower(
-        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
-    ) -> NumpyGrower:
+    def grower(self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None) -> Grower:
         return NumpyGrower(self.codes, targets, rules, self.n_threads, weights)
 
-    def tally(self, held_out: HeldOut, voting: Voting) -> VoteTally | MeanTally:
+    def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
         if held_out.n_classes:
             return VoteTally(self.codes, held_out, self.n_threads, voting)
         return MeanTally(self.codes, held_out, self.n_threads)

@@ -9,7 +9,8 @@
 
 constexpr u32 NO_MEMBER = 0xffffffffu;
 
-// Every 2^strand_bits-th member of a leaf, so that neighbouring threads read neighbouring members.
+// A thread's cursor over every 2^strand_bits-th member of a leaf, so that neighbouring threads read
+// neighbouring members.
 struct Strand {
   u64 place;
   u32 n_left;  // the leaf's members from `place` on

@@ -32,7 +32,7 @@ struct alignas(16) ShapSplit {
   u32 node;
 };
 
-// The leaves of one tree that have a value in one channel.
+// The leaves of one tree that have a value in one channel: a class, or an output of a regression.
 struct LeafList {
   u32 first_entry;
   u32 end_entry;
@@ -59,8 +59,8 @@ stage_rows(const void* __restrict__ data, Matrix X, ShapShape shape, u32* infini
   Tile(data, X, shape.levels, TILE_ROW_BITS, own).load(infinite_column);
 }
 
-// What a thread keeps of a split while it is further down: the chance of reaching it, the left
-// child's value, and the row's way. Most splits are low, and theirs are in shared memory.
+// A thread's stack. For each split above it, a frame holds the chance of reaching that, the left
+// child's value, and the row's way. Most splits are low, and their frames are in shared memory.
 struct Frames {
   static constexpr u32 REACH = 0, LEFT = POINTS, WAY = 2 * POINTS;
   double* in_shared;
@@ -264,8 +264,7 @@ struct ShapColumn {
   double base_value;
 };
 
-// Writes `values`, (rows, features, columns). They are shares of the vote if there are
-// `extra_votes`.
+// Writes `values`, (rows, features, columns). With `extra_votes`, they are shares of the vote.
 KERNEL(1024)
 write_values(const u64* __restrict__ totals, u32 n_rows, u32 n_features, u32 n_channels,
              const ShapColumn* __restrict__ columns, u32 n_columns,

@@ -1,10 +1,11 @@
 // Turns values into codes, and codes into thresholds. The twin of backends/numpy/encoding/lookup.py
-// and edges.py. A feature's representatives run from starts[feature] to starts[feature + 1].
+// and core/edges.py. A feature's representatives run from starts[feature] to starts[feature + 1].
 
 // variant Key: u32 u64
 #include "encoding/tile.cuh"
 
-// `share` of the way up, but above `lower` and at most `upper`. Scaling first keeps the sum finite.
+// The key `share` of the way from `lower` to `upper`: above the one, and at most the other. Scaling
+// first keeps the sum finite.
 DEVICE Key between(Key lower, Key upper, double share) {
   const double point = value_of_key(lower) * (1 - share) + value_of_key(upper) * share;
   const Key key = key_of_value<Key>(point);

@@ -1,4 +1,5 @@
-// What is done with codes once they exist. The twin of backends/numpy/encoding/codes.py.
+// Hashes codes, selects their columns, and puts thresholds in codes. The twins are in
+// backends/numpy/encoding/codes.py, core/host_codes.py and core/summary.py.
 // `codes` has rows of `stride` codes of `code_bytes` each. Keys have `key_bytes` each.
 #include "primitives/matrix.cuh"
 #include "primitives/streams.cuh"

@@ -25,7 +25,7 @@ DEVICE u64 table_entry(u32 feature, Key key) {
   return sizeof(Key) == 4 ? u64(feature) << 32 | key : key;
 }
 
-// A bijection, so that no two values tie.
+// Hashes by a bijection, so that no two values tie.
 DEVICE Key hash_key(Key key) {
   if (sizeof(Key) == 8) return Key(stream(key, 0));
   key = (key ^ key >> 16) * 0x7feb352du;

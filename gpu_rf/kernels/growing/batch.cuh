@@ -1,12 +1,15 @@
 // The state of a batch of growing trees.
 //
 // The bags of all its trees lie end to end in one array of entries, each sorted by target. A node
-// owns a span of it, and a stable partition moves the span to a second array for the next level:
+// owns a span of it, and a stable partition moves the span to a second array for the next depth:
 //
-//   level d      [ a0 b0 c0 d1 e1 ][ f0 g1 ]      letters are rows, digits are labels
-//   level d + 1  [ a0 c0 ][ b0 d1 e1 ] . . .      the leaf's span is never written again
+//   depth d      [ a0 b0 c0 d1 e1 ][ f0 g1 ]      letters are rows, digits are labels
+//   depth d + 1  [ a0 c0 ][ b0 d1 e1 ] . . .      the leaf's span is never written again
 //
 // So a node's classes are runs, and its least and greatest targets are its first and last.
+//
+// The nodes at one depth are the frontier. A kernel shares out a node's rows in chunks, a warp to
+// each, or in the larger slabs, a block to each. A slot is a place in a node's order of features.
 #pragma once
 #include "primitives/streams.cuh"
 #include "primitives/warp.cuh"
@@ -19,7 +22,7 @@ struct Rules {
   // Addresses of tables, each 0 unless its option is in use.
   u64 rank_starts;        // i32 per feature: where its ranks begin in a tree's, or -1
   u64 ranks;              // u16, (trees, n_ranks)
-  u64 trends;             // i8 per feature
+  u64 trends;             // i8 per feature: its monotonic constraint
   u64 code_values;        // double per code: its representative, for random thresholds
   u64 code_value_starts;  // u64 per feature
   u64 first_classes;      // u32 per output and one more, if there are classes and several outputs
@@ -50,7 +53,7 @@ struct Rules {
 // the row in the low half, and the weight above the label in the high half.
 typedef u64 Entry;
 
-// What lasts until the trees are collected.
+// The part of a node that lasts until the trees are collected.
 struct Node {
   double gain;
   u32 start;
@@ -64,11 +67,11 @@ struct Node {
   u8 odd_depth;
 };
 
-// What a node needs during its own level.
+// The part of a node that is needed only while it is in the frontier.
 struct Search {
   u64 key;
-  u64 best;
-  u32 first_varying;
+  u64 best;           // its best candidate so far, packed
+  u32 first_varying;  // its first slot whose codes are not constant
   u32 first_chunk;
   u32 first_slab;
   u32 queue_position;
@@ -91,11 +94,6 @@ struct Bounds {
 constexpr i32 LEAF = -1;
 constexpr u32 NO_SLOT = 0xffffffffu;
 constexpr u32 NO_LABEL = 0xffffffffu;
-
-template <typename T>
-DEVICE const T* at_address(u64 address) {
-  return reinterpret_cast<const T*>(address);
-}
 
 DEVICE u32 row_of(Entry entry) { return u32(entry); }
 DEVICE u32 weight_of(Entry entry, const Rules& rules) {

@@ -1,4 +1,5 @@
-// A node's targets, as the histogram kernels count them: one channel at a time.
+// Steps through a node's channels: its classes, or a regression's outputs. The histogram kernels
+// count one at a time, so that shared memory does not limit their number.
 #pragma once
 #include "growing/batch.cuh"
 #include "growing/criteria.cuh"
@@ -10,7 +11,7 @@ DEVICE bool has_scattered_classes(const Rules& rules) {
   return !REGRESSION && n_outputs(rules) > 1;
 }
 
-// What scale_targets wrote.
+// An entry's target, as the integer that scale_targets wrote.
 DEVICE u32 target_at(const u32* __restrict__ scaled_targets, u32 position, u32 output,
                      const Rules& rules) {
   return scaled_targets[u64(position) * n_outputs(rules) + output];

@@ -1,4 +1,4 @@
-// From a batch's nodes, level after level, to the arrays of a Forest, tree after tree.
+// From a batch's nodes, depth after depth, to the arrays of a Forest, tree after tree.
 #include "growing/targets.cuh"
 
 // A thread per node. A stable sort of these trees gives `order`, the nodes in the Forest's order.
@@ -51,7 +51,7 @@ write_splits(u64 seed, u64 first_tree, const Node* __restrict__ nodes,
   }
 }
 
-// In the rest a warp owns a leaf, whose rows still lie where its level left them. `targets` is
+// In the rest a warp owns a leaf, whose rows still lie where its parent moved them. `targets` is
 // (rows, outputs), and null for a classifier with one output.
 
 KERNEL(1024)

@@ -26,7 +26,7 @@ DEVICE u64 n_log_n(u32 n, const u32* __restrict__ log_table) {
   return u64(n) * ((shift << LOG_FRACTION_BITS) + log_table[index] + between);
 }
 
-// From basic operations, so that it equals NumPy's to the bit. `value` is a normal number.
+// The logarithm of a normal number, from basic operations, so that it equals its twin's to the bit.
 DEVICE double portable_log(double value) {
   const i64 bits = __double_as_longlong(value);
   i32 exponent = i32(bits >> 52) - 1022;
@@ -65,6 +65,7 @@ struct SplitSums {
   }
 };
 
+// Scores the candidates of one node, for one output.
 class Scorer {
  public:
   DEVICE Scorer(const SplitSums& node, u32 min_leaf_weight, const u32* __restrict__ log_table)

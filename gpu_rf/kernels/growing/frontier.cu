@@ -1,12 +1,10 @@
-// From one frontier's nodes to the next: accepting splits, making children and queueing their work.
-// A node's index in its frontier comes from a prefix sum. Only the queues are in the order of
-// atomics.
+// From one frontier to the next: accepting splits, making children and queueing their work.
+// A node's index comes from a prefix sum. Only the queues are in the order of atomics.
 #include "growing/candidates.cuh"
 #include "growing/targets.cuh"
 
-// The counters that the host reads, in the order of backends/cuda/growing/frontier.py. The first
-// five are the lengths of the queues of open nodes, by size.
-enum Counter : u32 { TINY, SMALL, MEDIUM, MEASURED, LARGE, CHUNKS, SLABS, NODES };
+// The counters that the host reads. The first five count the open nodes in each size's queue.
+enum Counter : u32 { TINY, SMALL, MEDIUM, MEASURED, LARGE, CHUNKS, SLABS, NODES, N_COUNTERS };
 
 // Where a new frontier is written. `queues` has five rows of `capacity`.
 struct NewFrontier {

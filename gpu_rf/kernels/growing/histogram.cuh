@@ -1,6 +1,6 @@
 // One feature's histogram in one node, and the warp-wide scan that scores all its candidates.
 //
-// A histogram is a few planes of 32-bit counters, one for each bucket and one for missing rows.
+// A histogram is a few planes: arrays with a 32-bit counter for each bucket and for missing rows.
 // A class takes one plane. A regression takes three: weights, and each half of the target sums.
 #pragma once
 #include "growing/channels.cuh"
@@ -8,10 +8,11 @@
 constexpr u32 N_BUCKETS = 1 << BUCKET_BITS;
 constexpr u32 MISSING_BUCKET = N_BUCKETS;
 constexpr u32 PLANE_SIZE = N_BUCKETS + 4;  // Keeps every plane aligned for 16-byte loads.
-constexpr u32 PLANES_PER_CLASS = REGRESSION ? 3 : 1;
+constexpr u32 REGRESSION_PLANES = 3;
+constexpr u32 PLANES_PER_CLASS = REGRESSION ? REGRESSION_PLANES : 1;
 constexpr u32 LANE_BUCKETS = N_BUCKETS / WARP_SIZE;
 
-// A 64-bit atomicAdd in shared memory is a compare-and-swap loop. This is at most two plain adds.
+// Adds 64 bits in at most two atomics. In shared memory, one of 64 bits is a compare-and-swap loop.
 DEVICE void add_wide(u32* low, u32* high, u64 amount) {
   const u32 before = atomicAdd(low, u32(amount));
   const u32 carry = u32((amount + before) >> 32);
@@ -56,7 +57,7 @@ DEVICE void clear_planes(u32* planes, u32 n_planes) {
   }
 }
 
-// The candidates of one feature that send missing rows one way. Each lane tallies eight.
+// The candidates of one feature that send missing rows one way. Each lane scores eight.
 class BucketScan {
  public:
   DEVICE BucketScan(bool missing_left, const u32* __restrict__ log_table)

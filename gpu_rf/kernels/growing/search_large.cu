@@ -8,7 +8,7 @@
 #include "growing/histogram.cuh"
 #include "growing/options.cuh"
 
-// How one slot of one large node is bucketed.
+// What one histogram counts: a slot of a large node, and how its codes are bucketed.
 struct HistogramSpec {
   u32 feature;
   u32 slot;
@@ -27,12 +27,12 @@ DEVICE u32 first_plane(u32 output, u32 label, const Rules& rules) {
                                       : label;
 }
 
-// A thread per spec aims it at the node's inherited range.
+// A thread per histogram. Writes its spec, with buckets over the node's inherited range.
 KERNEL(1024)
 plan_histograms(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
-                const Bounds* __restrict__ ranges, u32 pass, u32 pass_slots, u32 n_specs,
+                const Bounds* __restrict__ ranges, u32 pass, u32 pass_slots, u32 n_histograms,
                 HistogramSpec* __restrict__ specs) {
-  if (thread_in_grid() >= n_specs) return;
+  if (thread_in_grid() >= n_histograms) return;
   const u32 index = u32(thread_in_grid());
   const Search& search = searches[queue[index / pass_slots]];
   const Span slots = part_of(slots_of(search, rules), pass, pass_slots);
@@ -47,11 +47,11 @@ plan_histograms(Rules rules, const Search* __restrict__ searches, const u32* __r
   specs[index] = spec;
 }
 
-// A block owns a slab of a node's rows and a tile of its specs. A thread keeps to one spec, and
-// neighbours read the same row. One channel at a time is counted in shared memory and added to the
-// node's histograms. Also measures each spec's range.
+// A block owns a slab of a node's rows and a tile of its histograms. A thread keeps to one of them,
+// and neighbours read the same row. One channel at a time is counted in shared memory and added to
+// `histograms`. Also measures the range of each one's codes.
 //
-// For each spec of a tile, shared memory holds one channel's planes and the plane of rows, if any.
+// For each histogram of a tile, shared memory holds one channel's planes and any plane of rows.
 KERNEL(1024)
 build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restrict__ n_codes,
                  const u64* __restrict__ entries, const u32* __restrict__ scaled_targets,
@@ -67,23 +67,23 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
   const Search& search = searches[slab_nodes[slab]];
   const Span slots = part_of(slots_of(search, rules), pass, pass_slots);
   const Span tile = part_of({0, slots.end - slots.begin}, blockIdx.x % n_tiles, tile_slots);
-  const u32 n_specs = tile.end - tile.begin;
-  if (n_specs == 0) return;
+  const u32 n_histograms = tile.end - tile.begin;
+  if (n_histograms == 0) return;
 
-  const u64 first_spec = u64(search.queue_position) * pass_slots + tile.begin;
-  const u32 own_spec = threadIdx.x % n_specs;
-  const u32 own_row = threadIdx.x / n_specs;
-  const u32 rows_at_once = blockDim.x / n_specs;
-  HistogramSpec& spec = specs[first_spec + own_spec];
+  const u64 first_histogram = u64(search.queue_position) * pass_slots + tile.begin;
+  const u32 own = threadIdx.x % n_histograms;
+  const u32 own_row = threadIdx.x / n_histograms;
+  const u32 rows_at_once = blockDim.x / n_histograms;
+  HistogramSpec& spec = specs[first_histogram + own];
   const bool counting = spec.wants_counting && own_row < rows_at_once;
   if (!__syncthreads_or(counting)) return;
 
   const bool count_rows = rules.min_samples_leaf > 1;
   const u32 histogram_size = (PLANES_PER_CLASS + count_rows) * SHARED_PLANE_SIZE | 1;
-  for (u32 i = threadIdx.x; i < n_specs * histogram_size; i += blockDim.x) counters[i] = 0;
+  for (u32 i = threadIdx.x; i < n_histograms * histogram_size; i += blockDim.x) counters[i] = 0;
   if (own_row == 0) {
-    measured_low[own_spec] = CODE_MASK;
-    measured_high[own_spec] = 0;
+    measured_low[own] = CODE_MASK;
+    measured_high[own] = 0;
   }
 
   const Bucketing bucketing = spec.bucketing;
@@ -92,7 +92,7 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
   constexpr bool MEASURES = GENERAL || sizeof(Code) > 1;
   const u32 missing_code = n_codes[spec.feature];
   const Code* column = codes + spec.feature;
-  u32* own_counters = counters + own_spec * histogram_size;
+  u32* own_counters = counters + own * histogram_size;
   CodeRange range;
   // Slabs of one node are equal, so that none is too short to pay for its own flush.
   const u32 slab_rows = divide_up(node.n_rows, divide_up(node.n_rows, rules.slab_rows));
@@ -119,17 +119,17 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
 
     // Flush the occupied buckets, and clear them for the next channel.
     const u32 plane = first_plane(channel.output, channel.label, rules);
-    for (u32 i = threadIdx.x; i < n_specs * SHARED_PLANE_SIZE; i += blockDim.x) {
-      const u32 flushed_spec = i / SHARED_PLANE_SIZE;
+    for (u32 i = threadIdx.x; i < n_histograms * SHARED_PLANE_SIZE; i += blockDim.x) {
+      const u32 flushed = i / SHARED_PLANE_SIZE;
       const u32 bucket = i % SHARED_PLANE_SIZE;
-      u32* counter = counters + flushed_spec * histogram_size + bucket;
+      u32* counter = counters + flushed * histogram_size + bucket;
       if (*counter == 0) continue;
       const auto take = [&](u32 own_plane) {
         const u32 count = counter[own_plane * SHARED_PLANE_SIZE];
         counter[own_plane * SHARED_PLANE_SIZE] = 0;
         return count;
       };
-      u32* total = histograms + (first_spec + flushed_spec) * n_planes * PLANE_SIZE + bucket;
+      u32* total = histograms + (first_histogram + flushed) * n_planes * PLANE_SIZE + bucket;
       add_to_bucket(total + plane * PLANE_SIZE, PLANE_SIZE, take(0),
                     REGRESSION ? u64(take(2)) << 32 | take(1) : 0);
       if (adds_rows) atomicAdd(total + (n_planes - 1) * PLANE_SIZE, take(PLANES_PER_CLASS));
@@ -137,23 +137,23 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
   });
 
   if (!MEASURES) return;
-  atomicMin(&measured_low[own_spec], range.low);
-  atomicMax(&measured_high[own_spec], range.high);
+  atomicMin(&measured_low[own], range.low);
+  atomicMax(&measured_high[own], range.high);
   __syncthreads();
   if (own_row == 0) {
-    atomicMin(&spec.measured_low, measured_low[own_spec]);
-    atomicMax(&spec.measured_high, measured_high[own_spec]);
+    atomicMin(&spec.measured_low, measured_low[own]);
+    atomicMax(&spec.measured_high, measured_high[own]);
   }
 }
 
-// A warp per spec. If different codes all fell in one bucket, or the threshold is to be random, it
-// aims the spec at their measured range and clears its histogram, to be counted again.
+// A warp per histogram. If different codes all fell in one bucket, or the threshold is to be
+// random, it puts the buckets over their measured range and clears them, to be counted again.
 KERNEL(1024)
 narrow_histograms(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
-                  u32 pass_slots, u32 n_specs, u32 n_planes, HistogramSpec* __restrict__ specs,
+                  u32 pass_slots, u32 n_histograms, u32 n_planes, HistogramSpec* __restrict__ specs,
                   u32* __restrict__ histograms) {
   const u32 index = warp_in_grid();
-  if (index >= n_specs) return;
+  if (index >= n_histograms) return;
   HistogramSpec spec = specs[index];
   const u32 low = spec.measured_low;
   const u32 high = spec.measured_high;
@@ -177,14 +177,14 @@ DEVICE Span labels_of(Span rows, u32 output, const Entry* __restrict__ entries,
   return {label_of(entries[rows.begin], rules), label_of(entries[rows.end - 1], rules) + 1};
 }
 
-// A warp per spec scans its histogram, and offers its best candidate to the node.
+// A warp per histogram scans it, and offers its best candidate to the node.
 KERNEL(256)
 search_large(Rules rules, const u32* __restrict__ log_table, const u64* __restrict__ entries,
              const Node* __restrict__ nodes, Search* searches, const u32* __restrict__ queue,
-             u32 pass_slots, u32 n_specs, u32 n_planes, const HistogramSpec* __restrict__ specs,
-             const u32* __restrict__ histograms) {
+             u32 pass_slots, u32 n_histograms, u32 n_planes,
+             const HistogramSpec* __restrict__ specs, const u32* __restrict__ histograms) {
   const u32 index = warp_in_grid();
-  if (index >= n_specs || specs[index].slot == NO_SLOT) return;
+  if (index >= n_histograms || specs[index].slot == NO_SLOT) return;
   const HistogramSpec& spec = specs[index];
   Search& search = searches[queue[index / pass_slots]];
   const Span rows = rows_of(nodes[queue[index / pass_slots]]);

@@ -1,4 +1,4 @@
-// Trees as they see codes, and the rows that they left out. The twin of
+// Walks trees on the codes of the rows that they left out. The twin of
 // backends/numpy/out_of_bag/held_out.py. The file that includes this defines `Code` and `NodeKey`.
 #pragma once
 #include "predicting/leaves.cuh"
@@ -7,14 +7,8 @@
 
 constexpr u32 STEP_BITS = 30;
 
-template <typename T>
-DEVICE const T* at_address(u64 address) {
-  return reinterpret_cast<const T*>(address);
-}
-
 // Passed by value: up to 64 trees, packed with codes for thresholds, and the data that grew them.
-// The fields up to `scales` are addresses, 0 for what a fit does not have. See
-// core/held_out.py.
+// The fields up to `scales` are addresses, 0 for what a fit does not have. See core/held_out.py.
 struct HeldOut {
   u64 codes;
   u64 missing_codes;  // u32, per feature

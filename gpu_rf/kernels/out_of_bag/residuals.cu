@@ -4,7 +4,7 @@
 // variant Code: u8 u16
 #include "primitives/common.cuh"
 
-// Passed by value: one feature's codes. The first three are addresses, 0 for what there is not.
+// Passed by value: one feature's codes. The first three are addresses, or 0 if unused.
 struct Column {
   u64 codes;
   u64 is_scored;
@@ -18,18 +18,17 @@ struct Column {
 };
 
 DEVICE bool is_scored(const Column& column, u64 row) {
-  return row < column.n_rows &&
-         (!column.is_scored || reinterpret_cast<const bool*>(column.is_scored)[row]);
+  return row < column.n_rows && (!column.is_scored || at_address<bool>(column.is_scored)[row]);
 }
 
 DEVICE u32 code_of(const Column& column, u64 row) {
-  return reinterpret_cast<const Code*>(column.codes)[row * column.row_stride + column.feature];
+  return at_address<Code>(column.codes)[row * column.row_stride + column.feature];
 }
 
 // A row that is not scored is passed over, as one of the fullest bin is.
 DEVICE u32 bin_of(const Column& column, u64 row) {
   if (!is_scored(column, row)) return column.fullest_bin;
-  return reinterpret_cast<const u16*>(column.bin_of_code)[code_of(column, row)];
+  return at_address<u16>(column.bin_of_code)[code_of(column, row)];
 }
 
 // A thread owns a row, and adds 1 to zeroed `counts`, (copies, codes).

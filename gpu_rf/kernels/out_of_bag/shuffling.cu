@@ -33,15 +33,11 @@ list_rows(HeldOut fit, const u64* __restrict__ in_bag, u32 height, u32 width, u3
   if (slot == fit.n_rows - 1) list_starts[tree + 1] = warp_starts[warp_in_grid() + 1];
 }
 
-// A node's way up. Zeroed, it is a root's that tests no group.
+// A node's link to its parent. All zeros mean a root that tests no group.
 struct alignas(8) Link {
   u32 to_parent;  // how far back
   u32 group;      // one more than the group that it is the first on its path to test
 };
-
-DEVICE u32 feature_of(const HeldOut& fit, Node<NodeKey> node) {
-  return u32(node.word) & ((1u << fit.feature_bits) - 1);
-}
 
 // A thread owns a node, and writes its children's distance to it.
 KERNEL(1024) link_parents(HeldOut fit, u32 n_nodes, Link* links) {
@@ -58,13 +54,14 @@ KERNEL(1024) link_parents(HeldOut fit, u32 n_nodes, Link* links) {
 KERNEL(1024)
 mark_first_tests(HeldOut fit, u32 n_nodes, const i32* __restrict__ group_of, Link* links) {
   if (thread_in_grid() >= n_nodes) return;
-  const Node<NodeKey>* const nodes = forest_of(fit).nodes;
+  const PackedForest<NodeKey> forest = forest_of(fit);
+  const Node<NodeKey>* const nodes = forest.nodes;
   const u32 index = u32(thread_in_grid());
   if (nodes[index].is_leaf()) return;
-  const i32 group = group_of[feature_of(fit, nodes[index])];
+  const i32 group = group_of[forest.feature_of(nodes[index].word)];
   for (u32 above = index; links[above].to_parent;) {
     above -= links[above].to_parent;
-    if (group_of[feature_of(fit, nodes[above])] == group) return;
+    if (group_of[forest.feature_of(nodes[above].word)] == group) return;
   }
   links[index].group = group + 1;
 }
@@ -153,7 +150,7 @@ struct ListedRow {
     return shuffle.loss == SQUARED_ERROR ? (value - target) * (value - target) : -value * target;
   }
 
-  // Adds what the leaf `after` loses more than the leaf `before`, to each output's two limbs.
+  // Adds the rise in loss from the leaf `before` to the leaf `after`, to each output's two limbs.
   DEVICE void add_losses(i64* sums, u64 cell, Walker<NodeKey> before, Walker<NodeKey> after) const {
     if (before.index == after.index) return;
 #pragma unroll 1

@@ -10,9 +10,10 @@
 #include "out_of_bag/held_out.cuh"
 
 constexpr u32 TREES_PER_THREAD = 4;
+constexpr u32 TERMS_PER_OUTPUT = 5;  // of a regression
 
-// Calls `visit(tree, leaf)` for each tree that left the row out. No walker idles on one that did
-// not.
+// Calls `visit(tree, leaf)` for each tree that left the row out. `in_bag` has a bit for each of
+// the others, on which no walker idles.
 template <typename Visit>
 DEVICE void visit_leaves(const HeldOut& fit, u32 row, u64 in_bag, Visit visit) {
   const PackedForest<NodeKey> forest = forest_of(fit);
@@ -37,8 +38,8 @@ DEVICE void visit_leaves(const HeldOut& fit, u32 row, u64 in_bag, Visit visit) {
   }
 }
 
-// `totals` is (rows, classes). `tops`, (rows, outputs), has each output's leading class, counted
-// from its first. Totals only grow, so only a class that gains can take the lead.
+// Adds votes to `totals`, (rows, classes). `tops`, (rows, outputs), has each output's top class,
+// counted from its first. Totals only grow, so only a class that gains can take the lead.
 KERNEL(256)
 add_votes(HeldOut fit, const u64* __restrict__ in_bag, u32 voting,
           const u16* __restrict__ output_of_class, u32* __restrict__ n_votes,
@@ -86,12 +87,12 @@ struct RunningMean {
   i64 error;  // in steps
 };
 
-// `means` is (rows, outputs).
+// Adds leaf means to `means`, (rows, outputs).
 KERNEL(256)
 add_means(HeldOut fit, const u64* __restrict__ in_bag, u32* __restrict__ n_votes,
           RunningMean* __restrict__ means, i64* terms) {
   if (thread_in_grid() >= fit.n_rows) return;
-  const u32 row = u32(thread_in_grid()), n_terms = 1 + 5 * fit.n_outputs;
+  const u32 row = u32(thread_in_grid()), n_terms = 1 + TERMS_PER_OUTPUT * fit.n_outputs;
   means += u64(row) * fit.n_outputs;
   terms += u64(row % fit.n_copies) * fit.n_trees * n_terms;
 
@@ -110,7 +111,7 @@ add_means(HeldOut fit, const u64* __restrict__ in_bag, u32* __restrict__ n_votes
       const i64 error = steps(fit, output, mean_of(sum, count)) - target;
       means[output] = {sum, error};
       if (!scored) continue;
-      i64* const own = tree_terms + 1 + 5 * output;
+      i64* const own = tree_terms + 1 + TERMS_PER_OUTPUT * output;
       if (count == 1) add_to(own, target), add_limbs(own + 1, target * target);
       add_limbs(own + 3, error * error - old.error * old.error);
     }

@@ -3,8 +3,7 @@
 //   regression      payload: its number among the leaves
 //   classification  payload: its top class's vote; with two classes, the other has the rest
 //                   word:    LEAF | top class
-//   ... if LISTED   payload: the first of its `ClassVote`s, which begin with each output's top
-//   class
+//   ... if LISTED   payload: the first of its `ClassVote`s, each output's top class first
 //                   word:    LEAF | LISTED | the first output's top class
 //
 // With several outputs, every leaf is listed.
@@ -14,7 +13,7 @@
 constexpr u32 WHOLE_VOTE = 2095133040;
 constexpr u32 LISTED = 1u << 16;
 
-// In the order of `Voting` in backends/interface.py.
+// core/votes.py reads these by name.
 enum Voting : u32 { SOFT, HARD, CONFIDENCE };
 
 struct alignas(8) ClassVote {
@@ -30,14 +29,15 @@ struct LeafSum {
   double most;
 };
 
-// Ready to add `first`.
+// A sum of no leaves, to which `first` is about to be added.
 DEVICE LeafSum empty_sum(double first) { return {0, first, first}; }
 
 DEVICE void add_leaf(LeafSum& sum, double mean) {
   sum = {sum.total + mean, fmin(sum.least, mean), fmax(sum.most, mean)};
 }
 
-// Adding zero leaves no -0.0, whose sign `fmin` and `fmax` may settle either way.
+// The mean, held within the leaves' range. Adding zero leaves no -0.0, whose sign `fmin` and `fmax`
+// may settle either way.
 DEVICE double mean_of(const LeafSum& sum, u32 n_leaves) {
   return fmin(fmax(sum.total / n_leaves, sum.least), sum.most) + 0.0;
 }

@@ -1,4 +1,4 @@
-// What a tree sees in place of a categorical feature's level.
+// Each tree's ranks of the levels of categorical features, which it compares with its thresholds.
 #pragma once
 #include "primitives/keys.cuh"
 
@@ -20,9 +20,7 @@ struct LevelRanks {
   u64 ranks_address;   // u16: (trees, table)
   u64 table_size;
 
-  DEVICE u32 start(u32 feature) const {
-    return reinterpret_cast<const u32*>(starts_address)[feature];
-  }
+  DEVICE u32 start(u32 feature) const { return at_address<u32>(starts_address)[feature]; }
 
   // Zero for a numeric feature.
   DEVICE u32 n_levels(u32 feature) const { return start(feature + 1) - start(feature); }
@@ -34,10 +32,10 @@ struct LevelRanks {
   }
 };
 
-// It has no early return, so that several walkers' loads can be in flight together.
+// The key of a level's rank. With no early return, several walkers' loads can be in flight at once.
 template <typename K>
 DEVICE K rank_key(const LevelRanks& levels, u32 tree, u32 feature, u32 level) {
-  const u16* const ranks = reinterpret_cast<const u16*>(levels.ranks_address);
+  const u16* const ranks = at_address<u16>(levels.ranks_address);
   const u64 cell = tree * levels.table_size + levels.start(feature) + level;
   const u32 rank = level < levels.n_levels(feature) ? ranks[cell] : NO_RANK;
   return rank == NO_RANK ? Keys<K>::MISSING : key_of_count<K>(rank);

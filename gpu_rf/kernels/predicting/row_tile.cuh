@@ -3,8 +3,8 @@
 #include "predicting/level_ranks.cuh"
 #include "primitives/matrix.cuh"
 
-// The key that stands to every threshold of its width as the value of `key` does. A float64 is
-// below a float32 exactly if it still is after rounding down.
+// Converts a value's key to the thresholds' width, so that it compares with each as the value does.
+// A float64 is below a float32 exactly if it still is after rounding down.
 template <typename Key, typename ValueKey>
 DEVICE Key comparable_key(ValueKey key) {
   if constexpr (sizeof(Key) == sizeof(ValueKey)) {
@@ -55,7 +55,7 @@ struct RowTile {
     if (found) atomicMax(infinite_column, found);
   }
 
-  // In global memory, one route for every dtype: a branch for each walker costs more registers.
+  // Loads a value for `key`. In global memory all dtypes share a route, which saves registers.
   DEVICE u64 fetch(u32 feature) const {
     return IN_SHARED ? row_keys[feature * n_rows] : load_entry<u64>(data, X, row, feature);
   }

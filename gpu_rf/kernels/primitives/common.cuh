@@ -34,3 +34,9 @@ DEVICE u32 warp_in_block() { return threadIdx.x / WARP_SIZE; }
 DEVICE u32 warp_in_grid() { return blockIdx.x * (blockDim.x / WARP_SIZE) + warp_in_block(); }
 DEVICE u64 thread_in_grid() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
 DEVICE u32 divide_up(u32 total, u32 part) { return (total + part - 1) / part; }
+
+// The array at an address that the host put in a struct argument.
+template <typename T>
+DEVICE const T* at_address(u64 address) {
+  return reinterpret_cast<const T*>(address);
+}

@@ -18,7 +18,7 @@ DEVICE u64 bag_key(const Sampler& sampler, u64 tree) {
 DEVICE u32 drawn_row(const Sampler& sampler, u64 key, u64 draw) {
   const u64 bits = stream(key, draw);
   if (!sampler.draw_bounds) return below(bits, sampler.n_rows);
-  const u64* bounds = reinterpret_cast<const u64*>(sampler.draw_bounds);
+  const u64* bounds = at_address<u64>(sampler.draw_bounds);
   u32 row = 0;
   for (u32 span = sampler.n_rows; span > 1; span -= span / 2) {
     if (__ldg(&bounds[row + span / 2 - 1]) <= bits >> 1) row += span / 2;

@@ -38,17 +38,17 @@ def copied(device, chunk):
 @given(X=matrices())
 def test_whole_arrays_go_and_come_back(device, X):
     assert_array_equal(device.download(device.upload(X)), X, strict=True)
-    assert_array_equal(device.download(transfer.upload(device, X, np.int64)), X)
+    assert_array_equal(device.download(transfer.upload(device, X)), X, strict=True)
 
 
 @quick
 @given(X=matrices(), chunk_rows=st.integers(1, 100))
 def test_chunks_cover_the_rows_in_order(device, X, chunk_rows):
-    chunks = list(transfer.stream_rows(device, X, chunk_rows, np.float32))
+    chunks = list(transfer.stream_rows(device, X, chunk_rows))
     assert [rows.start for rows, _ in chunks] == list(range(0, len(X), chunk_rows))
     for rows, chunk in chunks:
         assert rows.stop == min(rows.start + chunk_rows, len(X))
-        assert_array_equal(device.download(chunk), X[rows].astype(np.float32), strict=True)
+        assert_array_equal(device.download(chunk), X[rows], strict=True)
 
 
 @quick
@@ -79,9 +79,13 @@ def test_an_error_in_a_chunk_leaves_nothing_behind(emulator):
     assert_array_equal(emulator.download(emulator.upload(X)), X)
 
 
-def test_an_error_on_a_worker_reaches_the_caller(device):
-    with pytest.raises(ValueError, match="could not convert"):
-        transfer.upload(device, np.array([1.0] * 500 + ["text"], object), np.float64)
+def test_an_error_on_a_worker_reaches_the_caller(device, monkeypatch):
+    def fail(*_):
+        raise ValueError("the copy failed")
+
+    monkeypatch.setattr(device, "copy_in", fail)
+    with pytest.raises(ValueError, match="the copy failed"):
+        transfer.upload(device, np.ones(500))
 
 
 @pytest.mark.parametrize("n_rows", [2, 200])

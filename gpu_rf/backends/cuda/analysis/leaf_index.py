@@ -10,29 +10,32 @@ from numpy.typing import NDArray
 from gpu_rf.backends.cuda.chunks import empty_result, fill_rows, map_chunks, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.sampler import DeviceSampler
-from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD, map_rows
 from gpu_rf.backends.interface import Matrix, Predictor
+from gpu_rf.core.arrays import divide_up, slices
 from gpu_rf.core.held_out import TREES_AT_ONCE
 from gpu_rf.core.leaf_index import LeafRows
 from gpu_rf.core.sampler import Sampler
-from gpu_rf.kernels import Kernel, kernels_of, struct_dtype
+from gpu_rf.kernels import kernels_of, struct_dtype
 
 # A key, its room in the sort, and the leaf that it comes from.
 BYTES_PER_KEY = 24
 # A key has 32 bits for its node.
 MAX_BATCH_NODES = 2**32 - 1
+_SWEEP_PLAN = struct_dtype("analysis/neighbours.cu", "SweepPlan")
+_STRAND = struct_dtype("analysis/neighbours.cu", "Strand")
 
 
 def find_leaves(
     device: Device, shapes: LaunchShapes, predictor: Predictor, X: Matrix, out: NDArray[Any]
 ) -> None:
-    """Leaves are narrowed before they cross the bus."""
+    """Write each row's leaves to `out`. They are narrowed to its dtype before the download."""
 
     def narrow_leaves(rows: DeviceArray, narrow: DeviceArray) -> None:
         leaves = predictor.apply(rows)
         kernel = kernels_of("analysis/leaf_index.cu")["narrow_leaves"]
-        _launch(device, shapes, kernel, leaves.size, leaves, leaves.size, out.itemsize, narrow)
+        per_thread(device, shapes, kernel, leaves.size, leaves, leaves.size, out.itemsize, narrow)
 
     step = _chunk_rows(device, shapes, X, out[:1].nbytes, held=8 * out.shape[1])
     fill_rows(device, X, step, narrow_leaves, out)
@@ -43,6 +46,7 @@ class CudaLeafIndex:
 
     def __init__(self, device: Device, shapes: LaunchShapes, source: LeafRows) -> None:
         self._device, self._shapes, self._source = device, shapes, source
+        self._per_thread = partial(per_thread, device, shapes)
         self._n_outputs, n_trees, n_members = len(source.rows), source.n_trees, source.n_members
         self._node_bounds = source.node_bounds()
         self._roots = device.upload(self._node_bounds)
@@ -93,20 +97,15 @@ class CudaLeafIndex:
         in_tile = int(self._typical_leaf_size * tile_members / source.n_members)
         strand_bits = min(max(in_tile, 1), WARP_SIZE).bit_length() - 1
         key_bits = source.member_bits + source.n_trees.bit_length()
-        fields = most_listed, n_nearest, source.member_bits, key_bits, strand_bits, tile_members
-        plan = np.array(
-            (n_candidates, *fields), struct_dtype("analysis/neighbours.cu", "SweepPlan")
-        )
+        fields = n_candidates, most_listed, n_nearest, source.member_bits, key_bits, strand_bits
+        plan = np.array((*fields, tile_members), _SWEEP_PLAN)
 
-        strand, n_strands = (
-            struct_dtype("analysis/neighbours.cu", "Strand"),
-            source.n_trees << strand_bits,
-        )
-        in_memory = device.free_memory() // (4 * (strand.itemsize * n_strands + 8 * n_candidates))
+        n_strands, empty = source.n_trees << strand_bits, device.empty
+        in_memory = device.free_memory() // (4 * (_STRAND.itemsize * n_strands + 8 * n_candidates))
         n_resident = shapes.neighbour_blocks_per_multiprocessor * device.n_multiprocessors
         strands, candidates = shrinking(
             min(n_resident, in_memory, len(leaves)),
-            lambda n: (device.empty((n, n_strands), strand), device.empty((n, n_candidates), "u8")),
+            lambda n: (empty((n, n_strands), _STRAND), empty((n, n_candidates), np.uint64)),
             "the neighbours of one row",
         )
         n_blocks = strands.shape[0]
@@ -145,19 +144,19 @@ class CudaLeafIndex:
         keys = device.empty((end - first) * n_members, np.uint64)
         for output in range(self._n_outputs):
             arguments = leaves, self._roots[first:end], self._shape(leaves), rows[output], keys
-            self._launch(kernels["key_members"], keys.size, *arguments)
+            self._per_thread(kernels["key_members"], keys.size, *arguments)
             device.sort(keys)
             members, running = self._members[output, first * n_members : end * n_members], None
             if self._running is not None:
                 running = self._running[output, first * (n_members + 1) : end * (n_members + 1)]
-            self._launch(
+            self._per_thread(
                 kernels["list_members"], keys.size, keys, keys.size, n_members, rows[output],
                 self._weights, members, running,
             )  # fmt: skip
             if running is not None:  # It wraps around, and differences within a tree stay right.
                 device.cumsum(running)
         starts = self._starts[int(bounds[first]) : int(bounds[end]) + 1]
-        self._launch(
+        self._per_thread(
             kernels["find_starts"], starts.size, keys, keys.size, first * n_members, starts.size,
             starts,
         )  # fmt: skip
@@ -171,7 +170,7 @@ class CudaLeafIndex:
         on_device, source = self._device.upload(quantiles), self._source
 
         def find_quantiles(leaves: DeviceArray, out: DeviceArray, first_row: int = 0) -> None:
-            self._launch(
+            self._per_thread(
                 kernels_of("analysis/quantiles.cu")["find_quantiles"], out.size * WARP_SIZE, leaves,
                 self._roots, self._shape(leaves), self._starts, self._members, self._running,
                 self._values, source.tree_share, on_device, len(quantiles), in_bag, members_of_rows,
@@ -184,24 +183,15 @@ class CudaLeafIndex:
         """(trees / 64, rows): a bit for each tree that drew the row."""
         device, (n_rows, n_trees) = self._device, self._source.leaves.shape
         on_device, trees = DeviceSampler(device, self._shapes, sampler), range(n_trees)
-        in_bag = device.zeros((-(-n_trees // TREES_AT_ONCE), n_rows), np.uint64)
-        for word, first in enumerate(trees[::TREES_AT_ONCE]):
-            on_device.mark_bags(trees[first : first + TREES_AT_ONCE], in_bag[word])
+        in_bag = device.zeros((divide_up(n_trees, TREES_AT_ONCE), n_rows), np.uint64)
+        for word, some in enumerate(slices(n_trees, TREES_AT_ONCE)):
+            on_device.mark_bags(trees[some], in_bag[word])
         return in_bag
 
     def _shape(self, leaves: DeviceArray) -> NDArray[Any]:
         n_rows, n_trees = leaves.shape
         fields = n_rows, leaves.dtype.itemsize, n_trees, self._source.n_members, self._n_outputs
         return np.array(fields, struct_dtype("analysis/leaf_index.cuh", "IndexShape"))
-
-    def _launch(self, kernel: Kernel, n_threads: int, *args: Any) -> None:
-        _launch(self._device, self._shapes, kernel, n_threads, *args)
-
-
-def _launch(
-    device: Device, shapes: LaunchShapes, kernel: Kernel, n_threads: int, *args: Any
-) -> None:
-    device.launch(kernel, -(-n_threads // shapes.block_threads), shapes.block_threads, *args)
 
 
 def _chunk_rows(

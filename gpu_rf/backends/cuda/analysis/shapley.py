@@ -1,5 +1,6 @@
 """The host side of kernels/analysis/shapley.cu."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from gpu_rf.backends.cuda.chunks import empty_result, fill_rows, shrinking
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.predicting.packing import MAX_NODES, pack_forest
-from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD
 from gpu_rf.backends.interface import Matrix
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.host_memory import as_size
 from gpu_rf.core.shapley import POINTS, ShapPlan
 from gpu_rf.core.values import infinity_error
@@ -36,7 +38,7 @@ class CudaExplainer:
         )
         lists, leaves, values = _leaf_lists(plan)
         # Points of weight 0 fill the last group.
-        self._n_groups, spare = -(-len(plan.odds) // POINTS), -len(plan.odds) % POINTS
+        self._n_groups, spare = divide_up(len(plan.odds), POINTS), -len(plan.odds) % POINTS
         points = (np.pad(table, (0, spare)) for table in (plan.odds, plan.point_weights))
         tables = _split_records(plan), lists, leaves, values, *points
         self._tables = [device.upload(table) for table in tables]
@@ -74,11 +76,11 @@ class CudaExplainer:
         return values
 
     def _stacks(self, n_rows: int) -> DeviceArray:
-        """(blocks, words): frames for as many blocks as have work, a place to run, and room."""
+        """Allocate (blocks, words) of stack, for as many blocks as have work, can run and fit."""
         device, n_threads = self._device, self._shapes.shap_threads
         block_bytes = n_threads * self._n_frames * _FRAME_BYTES
         n_blocks = min(
-            -(-self._n_walks * -(-n_rows // WARP_SIZE) * WARP_SIZE // n_threads),
+            divide_up(self._n_walks * divide_up(n_rows, WARP_SIZE) * WARP_SIZE, n_threads),
             device.n_multiprocessors * self._shapes.shap_blocks,
             device.free_memory() // (4 * block_bytes),
         )
@@ -87,7 +89,7 @@ class CudaExplainer:
         )
 
     def _chunk_rows(self, streamed: int) -> int:
-        """Whole tiles if they fit, given the bytes that are copied for each row."""
+        """How many rows to take at once, given the bytes copied for each: whole tiles if it can."""
         plan, shapes = self._plan, self._shapes
         scratch = plan.forest.n_features * (8 * plan.n_channels + self._packed.key_bytes)
         held = (CHUNKS_AHEAD + 2) * streamed + scratch
@@ -101,7 +103,7 @@ class CudaExplainer:
     ) -> None:
         device, kernels, packed, plan = self._device, self._kernels, self._packed, self._plan
         (n_rows, n_features, n_columns), n_outputs = out.shape, plan.forest.n_outputs
-        matrix, n_tiles = matrix_arguments(rows), -(-n_rows // WARP_SIZE)
+        matrix, n_tiles = matrix_arguments(rows), divide_up(n_rows, WARP_SIZE)
         n_threads = self._shapes.block_threads
         keys = device.zeros((n_tiles, n_features, WARP_SIZE), packed.nodes.dtype)
         device.launch(kernels["stage_rows"], n_tiles, n_threads, *matrix, self._shape, flag, keys)
@@ -111,25 +113,21 @@ class CudaExplainer:
             *self._tables, self._shape, *matrix, keys, device.zeros(1, np.uint64), stacks,
             totals, shared_bytes=self._shapes.shap_threads * self._n_shared_frames * _FRAME_BYTES,
         )  # fmt: skip
-        each_feature = -(-n_rows * n_features // n_threads), n_threads, totals, n_rows, n_features
+        each_feature = n_rows * n_features, totals, n_rows, n_features
+        launch = partial(per_thread, device, self._shapes)
         extra_votes = None
         if plan.columns.class_starts is not None:
             extra_votes = device.zeros((n_outputs, n_rows), np.uint64)
-            device.launch(
-                kernels["count_extra_votes"],
-                *each_feature,
-                packed.class_starts,
-                n_outputs,
-                extra_votes,
-            )
-        device.launch(
+            arguments = packed.class_starts, n_outputs, extra_votes
+            launch(kernels["count_extra_votes"], *each_feature, *arguments)
+        launch(
             kernels["write_values"], *each_feature, plan.n_channels, self._columns, n_columns,
             packed.class_starts, n_outputs, extra_votes, out,
         )  # fmt: skip
 
 
 def _records(struct: str, *fields: NDArray[Any]) -> NDArray[Any]:
-    """In an unsigned field, -1 becomes the kernels' NONE."""
+    """An array of structs from an array for each field. An unsigned -1 is the kernels' NONE."""
     dtype = struct_dtype("analysis/shapley.cu", struct)
     records = np.empty(len(fields[0]), dtype)
     for name, values in zip(dtype.names or (), fields, strict=True):
@@ -148,7 +146,7 @@ def _split_records(plan: ShapPlan) -> NDArray[Any]:
 
 
 def _leaf_lists(plan: ShapPlan) -> tuple[NDArray[Any], NDArray[np.uint32], NDArray[np.float64]]:
-    """The lists, longest first so that no warp ends long after the rest, and their entries."""
+    """The kernels' `LeafList`s and their entries, longest first so that warps end together."""
     forest, by_channel = plan.forest, plan.leaves.tocsc()
     n_splits = forest.tree_size // 2
     tree = np.repeat(np.arange(forest.n_trees, dtype=np.int32), n_splits + 1)[by_channel.indices]

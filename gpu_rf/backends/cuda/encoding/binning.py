@@ -1,6 +1,6 @@
 """Turn a matrix into codes: summarise its columns, then encode them against the summary."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from gpu_rf.backends.cuda import transfer
 from gpu_rf.backends.cuda.chunks import first_that_fits
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.downloads import KeptDownloads
-from gpu_rf.backends.cuda.encoding.matrix import key_type
+from gpu_rf.backends.cuda.encoding.matrix import unsigned_type
 from gpu_rf.backends.cuda.encoding.summary import (
     DeviceMatrix,
     DeviceSummary,
@@ -18,11 +18,12 @@ from gpu_rf.backends.cuda.encoding.summary import (
     download_summary,
     upload_summary,
 )
-from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.cuda.shapes import LaunchShapes, per_thread
 from gpu_rf.backends.interface import Matrix
+from gpu_rf.core.arrays import even_slices
 from gpu_rf.core.host_codes import HostCodes, empty_codes
 from gpu_rf.core.values import CODE_LIMITS, CodeLimits, code_dtype, infinity_error
-from gpu_rf.kernels import kernels_of
+from gpu_rf.kernels import Kernel, kernels_of
 from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
 
 SECTOR_BYTES = 32
@@ -38,7 +39,7 @@ class DeviceCodes:
     def __init__(
         self, device: Device, shapes: LaunchShapes, summary: DeviceSummary, rows: int | DeviceArray
     ) -> None:
-        """`rows` is the matrix, or the height of one to allocate."""
+        """Wrap `rows` if it is a matrix of codes, or else allocate that many rows."""
         self._device, self._shapes = device, shapes
         stats = summary.stats
         if isinstance(rows, int):
@@ -53,6 +54,10 @@ class DeviceCodes:
         self._is_sampled = device.upload(stats["is_sampled"].copy())
         self.downloads = KeptDownloads(device)  # The last batch of trees that grew on these codes.
 
+    @property
+    def code_type(self) -> str:
+        return unsigned_type(self.matrix.dtype)
+
     @staticmethod
     def uploaded(device: Device, shapes: LaunchShapes, codes: HostCodes) -> "DeviceCodes":
         summary = upload_summary(device, codes.summary)
@@ -61,23 +66,16 @@ class DeviceCodes:
     def downloaded(self) -> HostCodes:
         summary = download_summary(self._device, self.summary)
         rows = empty_codes(summary, self.n_rows, by_row=True)
-        for part in _even_slices(self.n_rows, max(1, DOWNLOADED_BYTES // rows[0].nbytes)):
+        for part in even_slices(self.n_rows, max(1, DOWNLOADED_BYTES // rows[0].nbytes)):
             rows[part] = self._device.download(self.matrix[part])[:, : self.n_features]
         return HostCodes(rows.T, summary)
 
     def code_values(self, codes: slice = slice(None)) -> DeviceArray:
         """The float64 representatives of all features, end to end, or a slice of them."""
-        kernels = kernels_of("encoding/binning.cu", Key=key_type(self.value_dtype))
-        keys, threads = self.summary.representatives[codes], self._shapes.block_threads
+        keys = self.summary.representatives[codes]
         values = self._device.empty(keys.size, np.float64)
-        self._device.launch(
-            kernels["widen_representatives"],
-            -(-keys.size // threads),
-            threads,
-            keys,
-            keys.size,
-            values,
-        )
+        kernel = _kernels(self.summary)["widen_representatives"]
+        per_thread(self._device, self._shapes, kernel, keys.size, keys, keys.size, values)
         return values
 
     def code_value_starts(self) -> DeviceArray:
@@ -96,16 +94,12 @@ class DeviceCodes:
         share: DeviceArray = None,
     ) -> DeviceArray:
         """The raw threshold of each split, `share` of the way across its gap or else halfway."""
-        kernel = kernels_of("encoding/binning.cu", Key=key_type(self.value_dtype))[
-            "find_thresholds"
-        ]
-        summary, threads = self.summary, self._shapes.block_threads
-        bits = self._device.empty(feature.size, summary.representatives.dtype)
-        self._device.launch(
-            *(kernel, -(-feature.size // threads), threads),
-            *(summary.representatives, summary.starts, self._is_sampled),
-            *(feature, left_code, right_code, share, feature.size, bits),
-        )
+        keys, kernel = self.summary.representatives, _kernels(self.summary)["find_thresholds"]
+        bits = self._device.empty(feature.size, keys.dtype)
+        per_thread(
+            self._device, self._shapes, kernel, feature.size, keys, self.summary.starts,
+            self._is_sampled, feature, left_code, right_code, share, feature.size, bits,
+        )  # fmt: skip
         return bits.view(self.value_dtype)
 
 
@@ -131,7 +125,7 @@ def encode(
         return bin_matrix(source, free // 2)
 
     def in_small_chunks() -> DeviceCodes:
-        """The summary was large, or memory is fragmented or shared with another process."""
+        # The summary was large, or memory is fragmented or shared with another process.
         return bin_matrix(source, device.free_memory() // 8)
 
     return first_that_fits(at_full_speed, in_small_chunks)
@@ -144,7 +138,7 @@ def as_source(device: Device, X: Matrix) -> Matrix | DeviceMatrix:
 def summarise_matrix(
     device: Device, shapes: LaunchShapes, X: Matrix | DeviceMatrix, limits: CodeLimits, room: int
 ) -> DeviceSummary:
-    """Summarise a host matrix or a device matrix, in about `room` bytes beside the summary itself."""
+    """Summarise a matrix on the host or the device, in about `room` bytes of working memory."""
     n_rows, n_features = X.shape
     dtype = X.array.dtype if isinstance(X, DeviceMatrix) else X.dtype
     summariser = Summariser(device, shapes, dtype, limits)
@@ -152,7 +146,7 @@ def summarise_matrix(
     chunk_rows = max(1, min(_chunk_rows(shapes, X, room // 2), max_values))
     # A merge sorts two summaries.
     length = min(n_rows, max(chunk_rows, 2 * limits.max_codes))
-    groups = _even_slices(n_features, max(1, max_values // length))
+    groups = even_slices(n_features, max(1, max_values // length))
 
     parts: dict[int, DeviceSummary] = {}
     for _, chunk in _chunks(device, X, chunk_rows):
@@ -170,7 +164,7 @@ def summarise_matrix(
 def encode_against(
     device: Device, shapes: LaunchShapes, summary: DeviceSummary, X: Matrix | DeviceMatrix
 ) -> DeviceCodes:
-    """Encode a host matrix or a device matrix."""
+    """Encode a matrix on the host or the device, into codes that stay on the device."""
     codes = DeviceCodes(device, shapes, summary, int(X.shape[0]))
     find_codes = _code_finder(device, shapes, summary)
     for rows, chunk in _chunks(device, X, _chunk_rows(shapes, X, device.free_memory() // 2)):
@@ -207,7 +201,7 @@ def upload_rows(
 
 
 class _PaddedRows:
-    """Stands for an array. The threads that stage its slices gather and pad them."""
+    """A lazy array of padded rows, so that the upload's threads share the gathering and padding."""
 
     def __init__(self, codes: NDArray[Any], rows: NDArray[np.integer[Any]] | None) -> None:
         self._codes, self._rows, self.dtype = codes, rows, codes.dtype
@@ -231,10 +225,9 @@ class _PaddedRows:
 def _code_finder(
     device: Device, shapes: LaunchShapes, summary: DeviceSummary
 ) -> Callable[[DeviceMatrix, DeviceArray], None]:
-    keys, threads = summary.representatives, shapes.block_threads
-    kernels = kernels_of("encoding/binning.cu", Key=f"u{8 * keys.dtype.itemsize}")
+    keys, kernels = summary.representatives, _kernels(summary)
     edges = device.empty(keys.size, keys.dtype)
-    device.launch(kernels["find_edges"], -(-keys.size // threads), threads, keys, keys.size, edges)
+    per_thread(device, shapes, kernels["find_edges"], keys.size, keys, keys.size, edges)
 
     def find_codes(chunk: DeviceMatrix, codes: DeviceArray) -> None:
         device.launch(
@@ -245,6 +238,10 @@ def _code_finder(
     return find_codes
 
 
+def _kernels(summary: DeviceSummary) -> Mapping[str, Kernel]:
+    return kernels_of("encoding/binning.cu", Key=unsigned_type(summary.representatives.dtype))
+
+
 def padded_row_bytes(n_bytes: int) -> int:
     """The least row length at which no row touches more sectors than it must."""
     rest = n_bytes % SECTOR_BYTES
@@ -252,7 +249,7 @@ def padded_row_bytes(n_bytes: int) -> int:
 
 
 def _upload(device: Device, X: Matrix) -> DeviceMatrix:
-    """In the order that X has: the kernels transpose much faster than the host."""
+    """Upload X in its own memory order, since the kernels transpose much faster than the host."""
     by_column = abs(X.strides[0]) < abs(X.strides[1])
     return DeviceMatrix(device.upload(X.T if by_column else X), by_column)
 
@@ -269,14 +266,9 @@ def _chunks(
 ) -> Iterator[tuple[slice, DeviceMatrix]]:
     """Chunks of rows on the device. Drop each before taking the next, so that one is held."""
     if isinstance(X, DeviceMatrix | np.ndarray):
-        for rows in _even_slices(X.shape[0], chunk_rows):
+        for rows in even_slices(X.shape[0], chunk_rows):
             yield rows, X.part(rows) if isinstance(X, DeviceMatrix) else _upload(device, X[rows])
         return
     for rows, chunk in numbered_chunks(X, chunk_rows):
         yield rows, _upload(device, chunk)
         del chunk
-
-
-def _even_slices(total: int, longest: int) -> list[slice]:
-    count = -(-total // longest)
-    return [slice(total * i // count, total * (i + 1) // count) for i in range(count)]

@@ -1,4 +1,4 @@
-"""What is done with codes once they exist. The host side of kernels/encoding/codes.cu."""
+"""Hash codes, select their columns, and put thresholds in codes. The host side of codes.cu."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
-from gpu_rf.backends.cuda.encoding.summary import DeviceSummary
-from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
+from gpu_rf.backends.cuda.encoding.summary import empty_summary
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of
 
@@ -29,12 +29,8 @@ def select_features(
     device: Device, shapes: LaunchShapes, codes: DeviceCodes, features: NDArray[np.intp]
 ) -> DeviceCodes:
     whole, chosen = codes.summary, device.upload(features.astype(np.uint32))
-    stats = whole.stats[features]
-    starts = np.cumsum(np.insert(stats["n_codes"], 0, 0), dtype=np.uint64)
-    keys = device.empty(int(starts[-1]), whole.representatives.dtype)
-    kept = DeviceCodes(
-        device, shapes, DeviceSummary(keys, device.upload(starts), stats), codes.n_rows
-    )
+    summary = empty_summary(device, whole.stats[features], whole.representatives.dtype)
+    keys, kept = summary.representatives, DeviceCodes(device, shapes, summary, codes.n_rows)
     _launch(
         device, shapes, "copy_representatives", len(features) * shapes.block_threads,
         whole.representatives.view(np.uint32), keys.dtype.itemsize // 4, whole.starts, chosen,
@@ -65,5 +61,4 @@ def _layout(codes: DeviceCodes) -> tuple[DeviceArray, int, int]:
 
 
 def _launch(device: Device, shapes: LaunchShapes, name: str, n_threads: int, *args: Any) -> None:
-    threads = shapes.block_threads
-    device.launch(kernels_of("encoding/codes.cu")[name], -(-n_threads // threads), threads, *args)
+    per_thread(device, shapes, kernels_of("encoding/codes.cu")[name], n_threads, *args)

@@ -22,6 +22,6 @@ def key_dtype(input_dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(f"u{value_dtype(input_dtype).itemsize}")
 
 
-def key_type(input_dtype: DTypeLike) -> str:
-    """`key_dtype` as kernels name it."""
-    return f"u{8 * key_dtype(input_dtype).itemsize}"
+def unsigned_type(dtype: np.dtype[Any]) -> str:
+    """What kernels call the unsigned integer of this dtype's width."""
+    return f"u{8 * dtype.itemsize}"

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
-from gpu_rf.backends.cuda.encoding.matrix import key_dtype, key_type, matrix_arguments
-from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.cuda.encoding.matrix import key_dtype, matrix_arguments, unsigned_type
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.summary import Summary, ordered_keys
 from gpu_rf.core.values import CodeLimits
 from gpu_rf.kernels import constant, kernels_of, struct_dtype
@@ -17,6 +19,7 @@ from gpu_rf.kernels import constant, kernels_of, struct_dtype
 TILE_ROWS = constant("encoding/tile.cuh", "TILE_ROWS")
 TILE_COLUMNS = constant("encoding/tile.cuh", "TILE_COLUMNS")
 ITEMS_PER_THREAD = constant("encoding/summary.cu", "ITEMS_PER_THREAD")
+_FEATURE_STATS = struct_dtype("encoding/summary.cu", "FeatureStats")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class DeviceMatrix:
 
     @property
     def n_tiles(self) -> int:
-        return -(-self.shape[0] // TILE_ROWS) * -(-self.shape[1] // TILE_COLUMNS)
+        return divide_up(self.shape[0], TILE_ROWS) * divide_up(self.shape[1], TILE_COLUMNS)
 
     @property
     def arguments(self) -> tuple[DeviceArray, NDArray[Any]]:
@@ -46,7 +49,7 @@ class DeviceMatrix:
 
 @dataclass(frozen=True)
 class DeviceSummary:
-    """What binning keeps of some rows. It does not depend on how they were divided or ordered."""
+    """A `Summary` whose representatives are on the device."""
 
     representatives: DeviceArray  # keys, ascending within a feature, one feature after another
     starts: DeviceArray  # where each feature's begin, and where the last one's end
@@ -65,13 +68,17 @@ def download_summary(device: Device, summary: DeviceSummary) -> Summary:
 
 
 def upload_summary(device: Device, summary: Summary) -> DeviceSummary:
-    values = summary.representatives
-    stats = struct_dtype("encoding/summary.cu", "FeatureStats", Key=key_type(values.dtype))
-    stats = np.zeros(len(summary.n_codes), stats)
+    stats = np.zeros(len(summary.n_codes), _FEATURE_STATS)
     for name in ("n_codes", "has_missing", "is_sampled"):
         stats[name] = getattr(summary, name)
-    starts = summary.starts.astype(np.uint64)
-    return DeviceSummary(device.upload(ordered_keys(values)), device.upload(starts), stats)
+    keys, starts = ordered_keys(summary.representatives), summary.starts.astype(np.uint64)
+    return DeviceSummary(device.upload(keys), device.upload(starts), stats)
+
+
+def empty_summary(device: Device, stats: NDArray[Any], dtype: DTypeLike) -> DeviceSummary:
+    """Allocate a summary for features with these `stats`, whose keys have this dtype."""
+    starts = np.cumsum(np.insert(stats["n_codes"], 0, 0), dtype=np.uint64)
+    return DeviceSummary(device.empty(int(starts[-1]), dtype), device.upload(starts), stats)
 
 
 class Summariser:
@@ -82,8 +89,7 @@ class Summariser:
     ) -> None:
         self._device, self._shapes, self._limits = device, shapes, limits
         self._key_dtype = key_dtype(dtype)
-        self._kernels = kernels_of("encoding/summary.cu", Key=key_type(dtype))
-        self._stats_dtype = struct_dtype("encoding/summary.cu", "FeatureStats", Key=key_type(dtype))
+        self._kernels = kernels_of("encoding/summary.cu", Key=unsigned_type(self._key_dtype))
 
     @property
     def bytes_per_value(self) -> int:
@@ -114,8 +120,8 @@ class Summariser:
         """One summary of the features of all the parts."""
         if len(parts) == 1:
             return parts[0]
-        whole = self._allocate(np.concatenate([part.stats for part in parts]))
-        start = 0
+        stats = np.concatenate([part.stats for part in parts])
+        whole, start = empty_summary(self._device, stats, self._key_dtype), 0
         for part in parts:
             if size := part.representatives.size:
                 self._device.copy(whole.representatives[start : start + size], part.representatives)
@@ -129,36 +135,30 @@ class Summariser:
             return table
         order = device.argsort(entries)
         ranks = device.empty(table.size, np.uint64)
-        threads = self._shapes.block_threads
-        n_blocks = -(-table.size // threads)
-        self._launch("tag_ranks", n_blocks, threads, order, table.size, table.shape[1], ranks)
+        launch, kernels = partial(per_thread, device, self._shapes), self._kernels
+        launch(kernels["tag_ranks"], table.size, order, table.size, table.shape[1], ranks)
         device.sort(ranks)
-        self._launch("resolve_ranks", n_blocks, threads, order, entries, table.size, ranks)
+        launch(kernels["resolve_ranks"], table.size, order, entries, table.size, ranks)
         return ranks.reshape(table.shape)
 
     def _select(self, table: DeviceArray) -> DeviceSummary:
         n_features, length = table.shape
         threads = self._column_threads(length)
-        stats = self._device.empty(n_features, self._stats_dtype)
+        stats = self._device.empty(n_features, _FEATURE_STATS)
         self._launch(
             *("select_representatives", n_features, threads, table, length),
             *(self._limits.max_codes, self._limits.tail_codes, stats),
         )
-        summary = self._allocate(self._device.download(stats))
+        summary = empty_summary(self._device, self._device.download(stats), self._key_dtype)
         self._launch(
             *("pack_representatives", n_features, threads, table, length),
             *(summary.starts, summary.representatives),
         )
         return summary
 
-    def _allocate(self, stats: NDArray[Any]) -> DeviceSummary:
-        starts = np.zeros(len(stats) + 1, np.uint64)
-        np.cumsum(stats["n_codes"], dtype=np.uint64, out=starts[1:])
-        representatives = self._device.empty(int(starts[-1]), self._key_dtype)
-        return DeviceSummary(representatives, self._device.upload(starts), stats)
-
     def _column_threads(self, length: int) -> int:
-        return min(self._shapes.column_threads, 32 * -(-length // (32 * ITEMS_PER_THREAD)))
+        n_warps = divide_up(length, WARP_SIZE * ITEMS_PER_THREAD)
+        return min(self._shapes.column_threads, n_warps * WARP_SIZE)
 
     def _launch(self, name: str, n_blocks: int, n_threads: int, *args: Any) -> None:
         self._device.launch(self._kernels[name], n_blocks, n_threads, *args)

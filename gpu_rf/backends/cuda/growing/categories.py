@@ -7,7 +7,9 @@ from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
 from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.categories import LevelRanker
-from gpu_rf.kernels import kernels_of
+from gpu_rf.kernels import constant, kernels_of
+
+LEVEL_SUMS = constant("growing/categories.cu", "N_SUMS")
 
 
 def rank_levels(
@@ -17,17 +19,12 @@ def rank_levels(
     kernel = kernels_of("growing/categories.cu", Code=inputs.code_type)["sum_levels"]
     n_chunks, n_categorical = bags.chunk_starts.size - 1, len(ranker.features)
     class_scores = ranker.class_scores(trees)
-    sums = device.zeros((len(trees), ranker.table_size, 3), np.uint64)
+    sums = device.zeros((len(trees), ranker.table_size, LEVEL_SUMS), np.uint64)
+    n_blocks = divide_up(n_chunks * n_categorical * WARP_SIZE, kernel.max_threads)
     device.launch(
-        *(kernel, divide_up(n_chunks * n_categorical * WARP_SIZE, kernel.max_threads)),
-        *(kernel.max_threads, inputs.kernel_rules, codes.matrix, codes.n_codes),
-        *(bags.entries, bags.chunk_starts, n_chunks),
-        *(device.upload(ranker.features), n_categorical),
-        *(device.upload(ranker.outputs(trees)), inputs.row_values),
-        *(
-            inputs.upload(class_scores),
-            0 if class_scores is None else class_scores.shape[1],
-            sums,
-        ),
-    )
+        kernel, n_blocks, kernel.max_threads, inputs.kernel_rules, codes.matrix, codes.n_codes,
+        bags.entries, bags.chunk_starts, n_chunks, device.upload(ranker.features), n_categorical,
+        device.upload(ranker.outputs(trees)), inputs.row_values, inputs.upload(class_scores),
+        0 if class_scores is None else class_scores.shape[1], sums,
+    )  # fmt: skip
     return ranker.ranks(trees, device.download(sums))

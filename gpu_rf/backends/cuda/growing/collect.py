@@ -8,21 +8,18 @@ import numpy as np
 from gpu_rf.backends.cuda.device import DeviceArray
 from gpu_rf.backends.cuda.growing.frontier import NODE
 from gpu_rf.backends.cuda.growing.inputs import GrowthInputs
+from gpu_rf.core.outputs import NO_LEAVES
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of
-
-NO_LEAVES: dict[str, Any] = {
-    "leaf_mean": np.empty(0, np.float64),
-    "leaf_n_classes": np.empty(0, np.uint16),
-    "leaf_class": np.empty(0, np.uint16),
-    "leaf_class_weight": np.empty(0, np.uint32),
-}
 
 
 def collect(
     inputs: GrowthInputs, trees: range, frontiers: list[DeviceArray], entries: Sequence[DeviceArray]
 ) -> Forest:
-    """`frontiers` holds each frontier's nodes, and is emptied. `entries` is the even and odd frontiers'."""
+    """Download a batch's trees. It empties `frontiers`, which holds the nodes of each depth.
+
+    `entries` has the rows of the nodes at even depths, and then those at odd ones.
+    """
     device, kernels = inputs.device, kernels_of("growing/collect.cu")
     nodes = _join_frontiers(inputs, frontiers)
     n_nodes, n_trees, rules = nodes.size, len(trees), inputs.rules
@@ -46,11 +43,9 @@ def collect(
     share = device.empty(n_splits, np.float64) if rules.random_thresholds else None
     leaves = device.empty(n_nodes - n_splits, np.uint32)
     inputs.per_thread(
-        kernels["write_splits"],
-        n_nodes,
-        *(rules.seed, trees.start, *in_order, splits_so_far),
-        *(feature, left_code, right_code, missing_left, gain, share, leaves),
-    )
+        kernels["write_splits"], n_nodes, rules.seed, trees.start, *in_order, splits_so_far,
+        feature, left_code, right_code, missing_left, gain, share, leaves,
+    )  # fmt: skip
     threshold = inputs.codes.thresholds(feature, left_code, right_code, share)
 
     describe_leaves = _leaf_means if rules.is_regression else _leaf_classes

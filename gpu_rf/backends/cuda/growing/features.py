@@ -9,22 +9,18 @@ from gpu_rf.kernels import kernels_of
 
 
 def choose_features(inputs: GrowthInputs, frontier: Frontier) -> None:
-    inputs.per_warp(
-        kernels_of("growing/features.cu", Code=inputs.code_type)["choose_features"],
-        frontier.n_chunks,
-        *(inputs.kernel_rules, inputs.codes.matrix, frontier.entries),
-        *(frontier.nodes, frontier.searches, frontier.n_chunks, frontier.chunk_nodes),
-    )
+    """Find each open node's first slot whose feature varies, which settles the slots it tries."""
+    kernel = kernels_of("growing/features.cu", Code=inputs.code_type)["choose_features"]
+    arguments = inputs.kernel_rules, inputs.codes.matrix, *frontier.chunks
+    inputs.per_warp(kernel, frontier.n_chunks, *arguments)
 
 
 def scale_targets(inputs: GrowthInputs, frontier: Frontier, scaled_targets: DeviceArray) -> None:
+    """Write each entry's targets as integers, in the scale of its node."""
     kernels, rules = kernels_of("growing/features.cu", Code=inputs.code_type), inputs.rules
-    chunks = (
-        *(inputs.kernel_rules, inputs.targets, frontier.entries),
-        *(frontier.nodes, frontier.searches, frontier.n_chunks, frontier.chunk_nodes),
-    )
+    chunks = frontier.n_chunks, inputs.kernel_rules, inputs.targets, *frontier.chunks
     extremes = None
     if rules.is_regression and rules.n_outputs > 1:
         extremes = inputs.device.zeros((frontier.n_nodes, rules.n_outputs, 2), np.uint64)
-        inputs.per_warp(kernels["measure_targets"], frontier.n_chunks, *chunks, extremes)
-    inputs.per_warp(kernels["scale_targets"], frontier.n_chunks, *chunks, extremes, scaled_targets)
+        inputs.per_warp(kernels["measure_targets"], *chunks, extremes)
+    inputs.per_warp(kernels["scale_targets"], *chunks, extremes, scaled_targets)

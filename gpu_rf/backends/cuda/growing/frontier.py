@@ -1,4 +1,4 @@
-"""One frontier's nodes and their work queues. The host side of kernels/growing/frontier.cu."""
+"""The nodes at one depth, and their work queues. The host side of kernels/growing/frontier.cu."""
 
 from enum import IntEnum
 from typing import Any
@@ -13,6 +13,7 @@ from gpu_rf.kernels import constant, kernels_of, struct_dtype
 NODE = struct_dtype("growing/batch.cuh", "Node")
 SEARCH = struct_dtype("growing/batch.cuh", "Search")
 BOUNDS = struct_dtype("growing/batch.cuh", "Bounds")
+N_COUNTERS = constant("growing/frontier.cu", "N_COUNTERS")
 
 
 class Size(IntEnum):
@@ -26,7 +27,7 @@ class Size(IntEnum):
 
 
 class Frontier:
-    """Room for up to `capacity` nodes over `entries`, which `fill` then has a kernel write."""
+    """The nodes at one depth of a batch: room for `capacity` of them, until `fill` writes them."""
 
     def __init__(
         self, inputs: GrowthInputs, depth: int, entries: DeviceArray, capacity: int
@@ -39,49 +40,39 @@ class Frontier:
         # A node's last part may be short, so each node adds at most one.
         self.chunk_nodes = device.empty(capacity + entries.size // shapes.chunk_rows, np.uint32)
         n_large = min(capacity, entries.size // inputs.rules.measured_rows)
-        self.slab_nodes = device.empty(
-            n_large + divide_up(entries.size, shapes.slab_rows), np.uint32
-        )
+        n_slabs = n_large + divide_up(entries.size, shapes.slab_rows)
+        self.slab_nodes = device.empty(n_slabs, np.uint32)
         self.ranges: DeviceArray = None  # (large nodes, features)
 
     def fill(self, inputs: GrowthInputs, kernel: str, n_threads: int, *args: Any) -> None:
-        """Run the kernel that writes the nodes, and read its counters: a frontier's one host sync."""
-        counters = inputs.device.zeros(len(Size) + 3, np.uint32)
+        """Run the kernel that writes the nodes, and read its counters: a depth's one host sync."""
+        counters = inputs.device.zeros(N_COUNTERS, np.uint32)
         inputs.per_thread(
-            kernels_of("growing/frontier.cu")[kernel],
-            n_threads,
-            *(inputs.kernel_rules, *args, self.entries, inputs.sort_keys),
-            *(self.nodes, self.searches, self.queues, self.nodes.size),
-            *(self.chunk_nodes, self.slab_nodes, counters),
-        )
+            kernels_of("growing/frontier.cu")[kernel], n_threads, inputs.kernel_rules, *args,
+            self.entries, inputs.sort_keys, self.nodes, self.searches, self.queues, self.nodes.size,
+            self.chunk_nodes, self.slab_nodes, counters,
+        )  # fmt: skip
         counts: list[int] = inputs.device.download(counters).tolist()
         *self.n_queued, self.n_chunks, self.n_slabs, self.n_nodes = counts
         self.n_open = sum(self.n_queued)
+        # The arguments of every kernel in which a warp owns a chunk of a node.
+        self.chunks = self.entries, self.nodes, self.searches, self.n_chunks, self.chunk_nodes
 
 
 def open_roots(inputs: GrowthInputs, trees: range, bags: Bags) -> Frontier:
     roots = Frontier(inputs, 0, bags.entries, len(trees))
-    roots.fill(
-        inputs,
-        "open_roots",
-        len(trees),
-        trees.start,
-        len(trees),
-        bags.chunk_starts,
-        bags.root_weights,
-    )
+    arguments = trees.start, len(trees), bags.chunk_starts, bags.root_weights
+    roots.fill(inputs, "open_roots", len(trees), *arguments)
     _inherit_ranges(inputs, roots, None)
     return roots
 
 
 def accept_splits(inputs: GrowthInputs, frontier: Frontier) -> DeviceArray:
-    """Settle which nodes split. Returns how many do, up to and with each node."""
-    splits_so_far = inputs.device.empty(frontier.n_nodes, np.uint32)
-    inputs.per_thread(
-        kernels_of("growing/frontier.cu")["accept_splits"],
-        frontier.n_nodes,
-        *(inputs.kernel_rules, frontier.n_nodes, frontier.nodes, frontier.searches, splits_so_far),
-    )
+    """Decide which nodes split. Returns the running count of those that do."""
+    kernel, n_nodes = kernels_of("growing/frontier.cu")["accept_splits"], frontier.n_nodes
+    splits_so_far = inputs.device.empty(n_nodes, np.uint32)
+    nodes = n_nodes, frontier.nodes, frontier.searches
+    inputs.per_thread(kernel, n_nodes, inputs.kernel_rules, *nodes, splits_so_far)
     inputs.device.cumsum(splits_so_far)
     return splits_so_far
 
@@ -95,12 +86,9 @@ def open_children(
 ) -> Frontier:
     children = Frontier(inputs, parents.depth + 1, moved, 2 * parents.n_open)
     children.fill(
-        inputs,
-        "open_children",
-        2 * parents.n_nodes,
-        *(children.depth, parents.n_nodes, parents.nodes, parents.searches),
-        *(splits_so_far, left_before),
-    )
+        inputs, "open_children", 2 * parents.n_nodes, children.depth, parents.n_nodes,
+        parents.nodes, parents.searches, splits_so_far, left_before,
+    )  # fmt: skip
     _inherit_ranges(inputs, children, parents)
     return children
 
@@ -110,15 +98,9 @@ def _inherit_ranges(inputs: GrowthInputs, frontier: Frontier, parents: Frontier 
     if not n_large:
         return
     frontier.ranges = inputs.device.empty((n_large, inputs.codes.n_features), BOUNDS)
+    above = (parents.nodes, parents.searches, parents.ranges) if parents else (None, None, None)
     inputs.device.launch(
-        kernels_of("growing/frontier.cu")["inherit_ranges"],
-        *(n_large, inputs.shapes.block_threads),
-        *(
-            inputs.kernel_rules,
-            inputs.codes.n_codes,
-            frontier.queues[Size.LARGE],
-            frontier.searches,
-        ),
-        *((parents.nodes, parents.searches, parents.ranges) if parents else (None, None, None)),
-        frontier.ranges,
-    )
+        kernels_of("growing/frontier.cu")["inherit_ranges"], n_large, inputs.shapes.block_threads,
+        inputs.kernel_rules, inputs.codes.n_codes, frontier.queues[Size.LARGE], frontier.searches,
+        *above, frontier.ranges,
+    )  # fmt: skip

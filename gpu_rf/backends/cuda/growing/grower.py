@@ -15,7 +15,7 @@ from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
 from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.growing.partition import partition
 from gpu_rf.backends.cuda.growing.search import SplitSearch
-from gpu_rf.core.arrays import divide_up
+from gpu_rf.core.arrays import divide_up, even_size
 from gpu_rf.forest import Forest
 
 # A node names its tree in 16 bits, and its rows by positions of 31.
@@ -29,18 +29,17 @@ MEMORY_SHARE = 0.8
 
 
 class CudaBatch:
+    """Some trees that grow together, a depth at a time. Rows move between two arrays in turn."""
+
     def __init__(self, inputs: GrowthInputs, trees: range, bags: Bags) -> None:
         device = inputs.device
         if inputs.ranker:
             self._ranks = rank_levels(inputs, inputs.ranker, trees, bags)
             inputs = inputs.with_ranks(self._ranks)
-        self._inputs, self._search, self._trees = inputs, SplitSearch(inputs), trees
         n_entries = bags.entries.size
+        self._inputs, self._search, self._trees = inputs, SplitSearch(inputs, n_entries), trees
         self._entries = (bags.entries, device.empty(n_entries, np.uint64))
         self._goes_left = device.empty(n_entries, np.uint8)
-        self._scaled_targets = None
-        if inputs.targets is not None:
-            self._scaled_targets = device.empty((n_entries, inputs.rules.n_outputs), np.uint32)
         self._frontier = open_roots(inputs, trees, bags)
         self._nodes_by_depth = [self._frontier.nodes]
 
@@ -52,9 +51,7 @@ class CudaBatch:
         features.choose_features(self._inputs, self._frontier)
 
     def find_splits(self) -> None:
-        if self._scaled_targets is not None:
-            features.scale_targets(self._inputs, self._frontier, self._scaled_targets)
-        self._search.find_splits(self._frontier, self._scaled_targets)
+        self._search.find_splits(self._frontier)
 
     def partition(self) -> None:
         moved = self._entries[1 - self._frontier.depth % 2]
@@ -63,7 +60,7 @@ class CudaBatch:
             self._nodes_by_depth.append(self._frontier.nodes[: self._frontier.n_nodes])
 
     def collect(self) -> Forest:
-        del self._frontier, self._goes_left, self._scaled_targets
+        del self._frontier, self._goes_left, self._search
         inputs = self._inputs
         forest = collect(inputs, self._trees, self._nodes_by_depth, self._entries)
         if not inputs.ranker:
@@ -80,7 +77,7 @@ class Layout(NamedTuple):
 
 
 class CudaGrower:
-    """It takes the first of `layouts` that leaves room for a tree. `available` is for all of it."""
+    """Grows trees in the first of `layouts` that fits. The fit has `available` bytes in all."""
 
     n_workers = 1
 
@@ -93,11 +90,8 @@ class CudaGrower:
 
     def trees_per_batch(self, n_trees: int) -> int:
         self._loaded()
-        need, free, is_streamed = (
-            self._need,
-            self._device.free_memory(),
-            self._layouts[0].is_streamed,
-        )
+        need, free = self._need, self._device.free_memory()
+        is_streamed = self._layouts[0].is_streamed
         in_memory = int(MEMORY_SHARE * free / need.for_a_tree(is_streamed))
         # The staged search has a block for every few features of every few dozen rows.
         blocks_per_row = divide_up(self.rules.max_features, 64)
@@ -106,7 +100,7 @@ class CudaGrower:
             in_range = min(most_rows // need.bag_rows, MAX_STREAMED_TREES)
         else:
             in_range = min(MAX_BATCH_ROWS // (need.n_rows * blocks_per_row), MAX_BATCH_TREES)
-        return divide_up(n_trees, divide_up(n_trees, max(1, min(in_memory, in_range))))
+        return even_size(n_trees, min(in_memory, in_range))
 
     @property
     def can_use_less_memory(self) -> bool:

@@ -1,8 +1,9 @@
-"""What stays on the device for a whole fit, and the two usual ways to launch over it."""
+"""What every stage of growth reads, prepared once for a fit and kept on the device."""
 
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,21 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
-from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
-from gpu_rf.core.arrays import divide_up
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
 from gpu_rf.core.categories import LevelRanker
 from gpu_rf.core.criteria import log2_table
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import BagBalancer, Sampler, Weights
 from gpu_rf.core.streams import feistel_shape
-from gpu_rf.kernels import Kernel, struct_dtype
+from gpu_rf.kernels import Kernel, new_struct
 
 NO_LIMIT = 2**32 - 1
 
 
 @dataclass(frozen=True)
 class Bags:
+    """The bags of a batch's trees, on the device."""
+
     entries: DeviceArray  # every tree's, end to end
     chunk_starts: DeviceArray  # where the rows drawn from each tree's each chunk begin
     root_weights: DeviceArray
@@ -47,7 +49,8 @@ class GrowthInputs(ABC):
         weights: Weights = None,
     ) -> None:
         self.device, self.shapes, self.codes, self.rules = device, shapes, codes, rules
-        self.code_type = f"u{8 * codes.matrix.dtype.itemsize}"
+        self.code_type = codes.code_type
+        self.per_thread = partial(per_thread, device, shapes)
         self.kernel_rules = _kernel_rules(codes, rules, shapes)
         self._tables: dict[str, DeviceArray] = {}
         self.log_table = device.upload(log2_table()) if rules.criterion.uses_log_table else None
@@ -57,7 +60,7 @@ class GrowthInputs(ABC):
 
     @abstractmethod
     def draw_bags(self, trees: range) -> tuple["GrowthInputs", Bags]:
-        """The data that a batch of these trees grows on, and their bags in it."""
+        """Draw these trees' bags. Also returns the inputs whose rows the bags refer to."""
 
     @abstractmethod
     def _load_rows(self, targets: NDArray[Any]) -> None:
@@ -72,21 +75,17 @@ class GrowthInputs(ABC):
         return None if host is None else self.device.upload(host)
 
     def with_ranks(self, ranks: NDArray[np.uint16]) -> "GrowthInputs":
-        """A copy for one batch, whose trees rank the categorical features' levels so."""
+        """A copy for one batch, with its trees' ranks of the categorical features' levels."""
         batch = copy.copy(self)
         batch.kernel_rules, batch._tables = self.kernel_rules.copy(), dict(self._tables)
         batch._add_table("ranks", self.device.upload(ranks))
         return batch
 
-    def per_thread(self, kernel: Kernel, n_items: int, *args: Any) -> None:
-        threads = self.shapes.block_threads
-        self.device.launch(kernel, divide_up(n_items, threads), threads, *args)
-
     def per_warp(self, kernel: Kernel, n_items: int, *args: Any) -> None:
         self.per_thread(kernel, n_items * WARP_SIZE, *args)
 
     def _upload_targets(self, targets: NDArray[Any], keys: NDArray[Any]) -> None:
-        """`keys` are what rows are sorted by: the targets themselves, if there is one output."""
+        """Upload what the entries can't carry: targets, and the `keys` that rows are sorted by."""
         if self.rules.n_outputs > 1:
             self.targets = self.device.upload(targets.astype(np.float64, copy=False))
             self.sort_keys = self.device.upload(keys)
@@ -118,32 +117,30 @@ class GrowthInputs(ABC):
 
 def _kernel_rules(codes: DeviceCodes, rules: GrowthRules, shapes: LaunchShapes) -> NDArray[np.void]:
     grid_height, grid_width, round_pairs = feistel_shape(codes.n_features)
-    values = {
-        "seed": rules.seed,
-        "min_gain_per_weight": rules.min_gain_per_weight,
-        "min_weight_fraction": rules.min_weight_fraction_leaf,
-        "n_outputs": rules.n_outputs,
-        "n_rows": codes.n_rows,
-        "n_features": codes.n_features,
-        "row_stride": codes.matrix.shape[1],
-        "label_bits": rules.label_bits,
-        "bootstrap": rules.bootstrap,
-        "criterion": rules.criterion.value,
-        "max_features": rules.max_features,
-        "max_depth": NO_LIMIT if rules.max_depth is None else min(rules.max_depth, NO_LIMIT),
-        "min_rows_to_split": min(rules.min_rows_to_split, NO_LIMIT),
-        "min_samples_leaf": min(rules.min_samples_leaf, NO_LIMIT),
-        "grid_height": grid_height,
-        "grid_width": grid_width,
-        "round_pairs": round_pairs,
-        "tiny_rows": shapes.tiny_rows,
-        "small_rows": shapes.small_rows,
-        "medium_rows": shapes.medium_rows,
-        "measured_rows": rules.measured_rows,
-        "chunk_rows": shapes.chunk_rows,
-        "slab_rows": shapes.slab_rows,
-    }
-    kernel_rules = np.zeros((), struct_dtype("growing/batch.cuh", "Rules"))
-    for name, value in values.items():
-        kernel_rules[name] = value
-    return kernel_rules
+    return new_struct(
+        "growing/batch.cuh",
+        "Rules",
+        seed=rules.seed,
+        min_gain_per_weight=rules.min_gain_per_weight,
+        min_weight_fraction=rules.min_weight_fraction_leaf,
+        n_outputs=rules.n_outputs,
+        n_rows=codes.n_rows,
+        n_features=codes.n_features,
+        row_stride=codes.matrix.shape[1],
+        label_bits=rules.label_bits,
+        bootstrap=rules.bootstrap,
+        criterion=rules.criterion.value,
+        max_features=rules.max_features,
+        max_depth=NO_LIMIT if rules.max_depth is None else min(rules.max_depth, NO_LIMIT),
+        min_rows_to_split=min(rules.min_rows_to_split, NO_LIMIT),
+        min_samples_leaf=min(rules.min_samples_leaf, NO_LIMIT),
+        grid_height=grid_height,
+        grid_width=grid_width,
+        round_pairs=round_pairs,
+        tiny_rows=shapes.tiny_rows,
+        small_rows=shapes.small_rows,
+        medium_rows=shapes.medium_rows,
+        measured_rows=rules.measured_rows,
+        chunk_rows=shapes.chunk_rows,
+        slab_rows=shapes.slab_rows,
+    )

@@ -17,7 +17,7 @@ from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import expected_bag_rows
 from gpu_rf.core.values import CODE_LIMITS, value_dtype
 
-# The peak is at the last frontier of a balanced tree: two frontiers' work, and all the nodes above.
+# The peak is at the greatest depth of a balanced tree: two frontiers, and all the nodes above.
 BYTES_PER_LEAF = 200
 # Small tables, and the pool's rounding of each array.
 SPARE_BYTES = 96 * 1024
@@ -27,7 +27,7 @@ FEWEST_BYTES = 12 * 1024
 
 @dataclass(frozen=True)
 class MemoryNeed:
-    """`streamed` says that the codes stay on the host, and each tree's rows are uploaded."""
+    """Estimates a fit's bytes. If `streamed`, the codes stay on the host and bags are uploaded."""
 
     shapes: LaunchShapes
     rules: GrowthRules
@@ -39,7 +39,7 @@ class MemoryNeed:
 
     @staticmethod
     def at_most(shapes: LaunchShapes, rules: GrowthRules, X: Any) -> "MemoryNeed":
-        """Before X is read: as many distinct values as its shape and dtype allow."""
+        """The need before X is read, if it has as many distinct values as it could."""
         (n_rows, n_features), dtype = X.shape, X.dtype
         n_codes = min(n_rows, 256**dtype.itemsize, CODE_LIMITS.max_codes)
         widths = 1 + (n_codes > 256), n_features * n_codes, value_dtype(dtype).itemsize
@@ -62,7 +62,7 @@ class MemoryNeed:
         return 0 if streamed else self.n_rows * self._row_bytes + summary
 
     def for_all_trees(self, streamed: bool) -> int:
-        """What is held from the first batch to the last."""
+        """The bytes that are held from the first batch to the last."""
         rules = self.rules
         tables = 24 * self.n_features + 8 * self.n_values * rules.random_thresholds
         # A row's place and entry, its weight's bound, and its group.
@@ -70,7 +70,7 @@ class MemoryNeed:
         return self.for_codes(streamed) + tables + (0 if streamed else self.n_rows * per_row)
 
     def for_a_tree(self, streamed: bool, n_leaves: int | None = None) -> int:
-        """By default, for one that splits as often as the rules allow."""
+        """The bytes to grow one tree: by default, one that splits as often as the rules allow."""
         rules, n_entries = self.rules, self.bag_rows
         if n_leaves is None:
             n_leaves = divide_up(n_entries, rules.min_samples_leaf)
@@ -90,7 +90,7 @@ class MemoryNeed:
         return max(growing, drawing) + 26 * n_levels
 
     def total(self, streamed: bool) -> int:
-        """With this much, the fit works."""
+        """The bytes with which the fit is sure to work."""
         # The rows are sorted by target before any tree grows.
         sorting = 0 if streamed else 12 * self.n_rows
         # A bag may have some more rows than it expects.
@@ -138,7 +138,7 @@ class MemoryNeed:
 
     @property
     def _target_bytes(self) -> int:
-        """Of what the kernels look up by row: targets, their sort key, and scores for levels."""
+        """The bytes of a row's targets, their sort key, and its scores for ranking levels."""
         rules = self.rules
         n_floats = rules.n_outputs + 1 if rules.n_outputs > 1 else int(rules.is_regression)
         return 8 * n_floats + 2 * rules.n_outputs * bool(rules.categorical)

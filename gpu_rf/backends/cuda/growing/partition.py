@@ -11,26 +11,17 @@ from gpu_rf.kernels import kernels_of
 def partition(
     inputs: GrowthInputs, frontier: Frontier, goes_left: DeviceArray, moved: DeviceArray
 ) -> Frontier:
-    """The next frontier, whose entries are in `moved`. `goes_left` is scratch, a byte an entry."""
-    rules, codes = inputs.kernel_rules, inputs.codes
+    """Split the nodes, and return the next frontier, whose entries are in `moved`.
+
+    `goes_left` is scratch space, a byte for each entry.
+    """
+    rules, codes, n_chunks = inputs.kernel_rules, inputs.codes, frontier.n_chunks
     kernels = kernels_of("growing/partition.cu", Code=inputs.code_type)
     splits_so_far = accept_splits(inputs, frontier)
 
-    left_before = inputs.device.zeros(frontier.n_chunks + 1, np.uint32)
-    chunks = (
-        frontier.entries,
-        frontier.nodes,
-        frontier.searches,
-        frontier.n_chunks,
-        frontier.chunk_nodes,
-    )
-    inputs.per_warp(
-        kernels["mark_sides"],
-        frontier.n_chunks,
-        *(rules, codes.matrix, codes.n_codes, *chunks, goes_left, left_before),
-    )
+    left_before = inputs.device.zeros(n_chunks + 1, np.uint32)
+    sides = *frontier.chunks, goes_left, left_before
+    inputs.per_warp(kernels["mark_sides"], n_chunks, rules, codes.matrix, codes.n_codes, *sides)
     inputs.device.cumsum(left_before)
-    inputs.per_warp(
-        kernels["move_rows"], frontier.n_chunks, rules, *chunks, goes_left, left_before, moved
-    )
+    inputs.per_warp(kernels["move_rows"], n_chunks, rules, *sides, moved)
     return open_children(inputs, frontier, splits_so_far, left_before, moved)

@@ -17,7 +17,7 @@ FILE = "growing/sampling.cu"
 
 
 class ResidentInputs(GrowthInputs):
-    """Every row is on the device, with its place in the order of the targets."""
+    """Inputs with every row on the device, and each row's place in the order of the targets."""
 
     def draw_bags(self, trees: range) -> tuple[GrowthInputs, Bags]:
         device, rules, kernels = self.device, self.kernel_rules, kernels_of(FILE)

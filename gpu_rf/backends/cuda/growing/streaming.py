@@ -24,7 +24,7 @@ Rows = NDArray[np.integer[Any]]
 
 
 class UploadedRows(DeviceCodes):
-    """Some rows of host codes, at first none. The summary, which may be large, stays behind."""
+    """Some rows of host codes on the device, at first none. The large summary stays on the host."""
 
     def __init__(self, device: Device, host: HostCodes) -> None:
         self._device, self.host = device, host
@@ -65,7 +65,7 @@ class UploadedRows(DeviceCodes):
 
 
 class StreamedInputs(GrowthInputs):
-    """It keeps nothing on the device for each row."""
+    """Inputs whose rows stay on the host. Each batch gets a copy with only its own rows."""
 
     codes: UploadedRows
 
@@ -74,7 +74,6 @@ class StreamedInputs(GrowthInputs):
         self._host_keys = sort_keys(targets) if self.rules.n_outputs > 1 else targets
 
     def draw_bags(self, trees: range) -> tuple[GrowthInputs, Bags]:
-        """A training set of just these trees' rows, and their bags in it."""
         bag_keys = self.sampler.bag_keys(trees)
         with ThreadPoolExecutor(cpu_count()) as pool:
             bag_rows, bag_weights = zip(*pool.map(self._draw_bag, bag_keys), strict=True)

@@ -1,7 +1,7 @@
-"""Trees as they see codes, and the rows that they left out. The host side of held_out.cuh."""
+"""Walk trees on the codes of the rows that they left out. The host side of held_out.cuh."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -14,10 +14,10 @@ from gpu_rf.backends.cuda.encoding.binning import DeviceCodes
 from gpu_rf.backends.cuda.encoding.codes import find_code_thresholds
 from gpu_rf.backends.cuda.predicting.packing import pack_forest
 from gpu_rf.backends.cuda.sampler import DeviceSampler
-from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.cuda.shapes import LaunchShapes, per_thread
 from gpu_rf.core.held_out import TREES_AT_ONCE, HeldOut
 from gpu_rf.forest import Forest
-from gpu_rf.kernels import kernels_of, struct_dtype
+from gpu_rf.kernels import kernels_of, new_struct
 
 # The peak, while packing: a node's arrays as uploaded, its running sums, and its packed forms.
 BYTES_PER_NODE = 48
@@ -26,6 +26,7 @@ MAX_LISTED = 2**31
 
 
 def trees_at_once(device: Device, forest: Forest, n_rows: int) -> int:
+    """How many of a forest's trees fit on the device at once, with their out-of-bag rows."""
     node_bytes = BYTES_PER_NODE + 8 * forest.n_outputs
     tree_bytes = node_bytes * int(forest.tree_size.max()) + 4 * n_rows
     tree_bytes += (14 * len(forest.leaf_class) + forest.level_rank.nbytes) // forest.n_trees
@@ -34,7 +35,7 @@ def trees_at_once(device: Device, forest: Forest, n_rows: int) -> int:
 
 
 def map_trees(work: Callable[[Forest, int], Result], part: Forest, first_tree: int) -> list[Result]:
-    """`[work(part, first_tree)]`, or the results of smaller parts if memory runs out."""
+    """Call `work(part, first_tree)`, on smaller parts if memory runs out. Returns each result."""
 
     def work_on(trees: slice) -> Result:
         return work(part.trees(trees.start, trees.stop), first_tree + trees.start)
@@ -43,7 +44,7 @@ def map_trees(work: Callable[[Forest, int], Result], part: Forest, first_tree: i
 
 
 class DeviceFit:
-    """What stays on the device while trees come and go."""
+    """A fit's codes, targets and sampler, which stay on the device while trees come and go."""
 
     def __init__(
         self,
@@ -54,11 +55,8 @@ class DeviceFit:
         row_values: NDArray[np.signedinteger],
     ) -> None:
         self.device, self.shapes, self.codes, self.held_out = device, shapes, codes, held_out
-        self.code_type = f"u{8 * codes.matrix.dtype.itemsize}"
-        tables: dict[str, Any] = {
-            "row_values": row_values,
-            "is_scored": held_out.is_scored,
-        }
+        self.per_thread = partial(per_thread, device, shapes)
+        tables: dict[str, Any] = {"row_values": row_values, "is_scored": held_out.is_scored}
         if held_out.n_classes:
             tables["class_starts"] = held_out.class_starts.astype(np.uint32)
         else:
@@ -66,10 +64,8 @@ class DeviceFit:
         self.tables = {
             name: device.upload(host) for name, host in tables.items() if host is not None
         }
-        self.tables |= {
-            "codes": codes.matrix,
-            "missing_codes": codes.n_codes if codes.has_missing else None,
-        }
+        self.tables["codes"] = codes.matrix
+        self.tables["missing_codes"] = codes.n_codes if codes.has_missing else None
 
     def code_thresholds(self, part: Forest) -> DeviceArray:
         return find_code_thresholds(self.device, self.shapes, self.codes, part)
@@ -90,24 +86,17 @@ class DeviceFit:
         return shrinking(n_copies, lambda n: self.device.zeros((n, *shape), dtype), "the sums")
 
     def kernels(self, file: str, key_type: str = "u32") -> Any:
-        return kernels_of(file, Code=self.code_type, NodeKey=key_type)
-
-    def launch(self, kernel: Any, n_threads: int, *args: Any) -> None:
-        threads = self.shapes.block_threads
-        self.device.launch(kernel, -(-n_threads // threads), threads, *args)
+        return kernels_of(file, Code=self.codes.code_type, NodeKey=key_type)
 
     def struct(self, file: str, name: str, arrays: dict[str, Any], **values: Any) -> NDArray[Any]:
-        """A kernel's struct, with the addresses of `arrays`."""
-        struct = np.zeros((), struct_dtype(file, name))
-        for field, array in arrays.items():
-            struct[field] = 0 if array is None else self.device.address(array)
-        for field, value in values.items():
-            struct[field] = value
-        return struct
+        """Make a kernel's struct from the addresses of `arrays`, and other `values`."""
+        address = self.device.address
+        values |= {field: address(array) for field, array in arrays.items() if array is not None}
+        return new_struct(file, name, **values)
 
 
 class CodeTrees:
-    """Up to 64 trees, packed to walk on codes, with their `in_bag` and zeroed `sums` of `shape`."""
+    """Up to 64 trees, packed to walk on codes. Kernels add to `sums`, copies of `shape`."""
 
     def __init__(
         self, fit: DeviceFit, file: str, part: Forest, first_tree: int, shape: tuple[int, ...]
@@ -133,8 +122,8 @@ class CodeTrees:
         self.in_bag = fit.mark_bags(range(first_tree, first_tree + part.n_trees))
 
     def launch(self, name: str, n_threads: int, *args: Any) -> None:
-        """The kernel takes these trees, and then `args`."""
-        self._fit.launch(self._kernels[name], n_threads, self._struct, *args)
+        """Launch a kernel that takes these trees, and then `args`."""
+        self._fit.per_thread(self._kernels[name], n_threads, self._struct, *args)
 
     def download_sums(self) -> NDArray[np.int64]:
         return np.asarray(self._fit.device.download(self.sums).sum(axis=0))

@@ -15,17 +15,17 @@ FILE = "out_of_bag/residuals.cu"
 
 
 class CudaResiduals:
-    """The table is the fit's `row_values`."""
+    """`Residuals` on the device. They are the fit's `row_values`, changed in place."""
 
     def __init__(self, fit: DeviceFit) -> None:
         self._fit, self._device, self._values = fit, fit.device, fit.tables["row_values"]
-        self._kernels = kernels_of(FILE, Code=fit.code_type)
+        self._kernels = kernels_of(FILE, Code=fit.codes.code_type)
         self._n_codes = fit.device.download(fit.codes.n_codes)
 
     def count_codes(self, feature: int) -> Ints:
         counts = self._zeroed_copies(int(self._n_codes[feature]) + 1)
         arguments = self._column(feature), *counts.shape, counts
-        self._fit.launch(self._kernels["count_codes"], self._fit.codes.n_rows, *arguments)
+        self._fit.per_thread(self._kernels["count_codes"], self._fit.codes.n_rows, *arguments)
         return self._total(counts)
 
     def sum_bins(self, feature: int, bins: RankBins) -> Ints:
@@ -42,7 +42,7 @@ class CudaResiduals:
     def _pass(self, name: str, feature: int, bins: RankBins, *args: Any) -> None:
         of_code = self._device.upload(bins.of_code)
         column = self._column(feature, of_code, n_bins=len(bins.ranks), fullest_bin=bins.fullest)
-        self._fit.launch(self._kernels[name], self._values.size, column, *args)
+        self._fit.per_thread(self._kernels[name], self._values.size, column, *args)
 
     def _column(self, feature: int, bin_of_code: DeviceArray = None, **bins: int) -> NDArray[Any]:
         matrix, is_scored = self._fit.codes.matrix, self._fit.tables.get("is_scored")

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_rf.backends.cuda.out_of_bag.held_out import CodeTrees, DeviceFit, map_trees
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
-from gpu_rf.core.arrays import Ints
+from gpu_rf.core.arrays import Ints, divide_up
 from gpu_rf.core.held_out import Groups, Loss
 from gpu_rf.core.streams import feistel_shape
 from gpu_rf.forest import Forest
@@ -35,7 +35,7 @@ class CudaShuffler:
         shape = (height, self._n_groups, part.n_outputs, 2)
         trees = CodeTrees(fit, "out_of_bag/shuffling.cu", part, first_tree, shape)
 
-        n_warps = part.n_trees * -(-n_rows // WARP_SIZE)
+        n_warps = part.n_trees * divide_up(n_rows, WARP_SIZE)
         warp_starts = device.zeros(n_warps + 1, np.uint32)
         list_starts = device.zeros(part.n_trees + 1, np.uint32)
         listing = (trees.in_bag, *feistel_shape(n_rows), warp_starts, list_starts)

@@ -26,7 +26,7 @@ MAX_CHUNK_BYTES = 2**30
 
 
 def tally_bytes_per_row(held_out: HeldOut) -> int:
-    """A row's `in_bag` word, targets and votes, and its prediction or a second copy of the votes."""
+    """The bytes of a row's bag bits, targets and votes, and of its prediction or copied votes."""
     return 24 + 4 * held_out.n_outputs + 16 * (held_out.n_classes or 4 * held_out.n_outputs)
 
 
@@ -102,7 +102,7 @@ class StreamedTally:
 
 
 class _ChunkFit(DeviceFit):
-    """A chunk of rows. The host supplies what takes all rows, or the summary, to find."""
+    """A chunk of rows. Its bags and thresholds come from the host, which has all the codes."""
 
     thresholds: NDArray[Any]
     in_bag: NDArray[Any]

@@ -25,13 +25,12 @@ class CudaTally:
             self._totals = device.zeros((n_rows, held_out.n_classes), np.uint64)
             self._tops = device.zeros((n_rows, n_outputs), np.uint16)
         else:
-            self._totals = device.zeros(
-                (n_rows, n_outputs), struct_dtype("out_of_bag/tally.cu", "RunningMean")
-            )
+            running_mean = struct_dtype("out_of_bag/tally.cu", "RunningMean")
+            self._totals = device.zeros((n_rows, n_outputs), running_mean)
 
     @property
     def state(self) -> list[DeviceArray]:
-        """All that the trees so far have left, each with an entry for every row."""
+        """The arrays that hold the votes so far. Each has an entry for every row."""
         tops = [self._tops] if self._fit.held_out.n_classes else []
         return [self._n_votes, self._totals, *tops]
 
@@ -39,11 +38,10 @@ class CudaTally:
         return np.concatenate(map_trees(self.add_at_once, part, first_tree))
 
     def add_at_once(self, part: Forest, first_tree: int) -> NDArray[np.int64]:
-        """If memory runs out, no vote has been added."""
+        """Add all these trees in one launch. If memory runs out, no vote has been added."""
         held_out = self._fit.held_out
-        trees = CodeTrees(
-            self._fit, "out_of_bag/tally.cu", part, first_tree, (part.n_trees, held_out.n_terms)
-        )
+        shape = part.n_trees, held_out.n_terms
+        trees = CodeTrees(self._fit, "out_of_bag/tally.cu", part, first_tree, shape)
         if held_out.n_classes:
             trees.launch(
                 "add_votes", held_out.n_rows, trees.in_bag, self._voting, self._output_of_class,
@@ -64,5 +62,5 @@ class CudaTally:
             kernel, args = kernels["read_votes"], (n_rows, fit.tables["class_starts"])
         else:
             kernel, args = kernels["read_means"], (self._n_votes, n_rows)
-        fit.launch(kernel, n_rows * n_outputs, totals, *args, n_outputs, found)
+        fit.per_thread(kernel, n_rows * n_outputs, totals, *args, n_outputs, found)
         return fit.device.download(found)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import Device, DeviceArray
-from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
-from gpu_rf.backends.cuda.shapes import LaunchShapes
+from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments, unsigned_type
+from gpu_rf.backends.cuda.shapes import LaunchShapes, per_thread
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import kernels_of, struct_dtype
@@ -20,7 +20,7 @@ MAX_NODES = 2**31 - 1
 
 @dataclass(frozen=True)
 class PackedForest:
-    """On the device, as kernels/predicting/traversal.cuh and leaves.cuh lay it out."""
+    """A forest on the device, as kernels/predicting/traversal.cuh and leaves.cuh lay it out."""
 
     nodes: DeviceArray  # (nodes, 2) keys
     roots: DeviceArray
@@ -37,7 +37,7 @@ class PackedForest:
 
     @property
     def key_type(self) -> str:
-        return f"u{8 * self.key_bytes}"
+        return unsigned_type(self.nodes.dtype)
 
 
 def pack_forest(
@@ -47,7 +47,7 @@ def pack_forest(
     thresholds: DeviceArray | None = None,
     upload: Callable[[NDArray[Any]], DeviceArray] | None = None,
 ) -> PackedForest:
-    """The host only uploads: it makes no pass of its own over the nodes.
+    """Upload a forest and pack it there. The host makes no pass of its own over the nodes.
 
     `thresholds`, if given, take the place of the forest's, and `upload` that of the device's.
     """
@@ -65,9 +65,9 @@ def pack_forest(
     if thresholds is None:
         thresholds = upload(forest.threshold)
     key_bytes = thresholds.dtype.itemsize if fits else 8
-    has_lists = (forest.n_classes > 2 or forest.n_outputs > 1) and n_entries > len(
-        forest.leaf_n_classes
-    )
+    has_mixed_leaves = n_entries > len(forest.leaf_n_classes)
+    has_lists = has_mixed_leaves and (forest.n_classes > 2 or forest.n_outputs > 1)
+    starts = class_starts(forest).astype(np.uint32)
     vote_dtype = struct_dtype("predicting/leaves.cuh", "ClassVote")
     level_tables, level_ranks = _upload_levels(device, forest)
     packed = PackedForest(
@@ -76,17 +76,14 @@ def pack_forest(
         feature_bits=feature_bits,
         leaf_means=None if forest.n_classes else upload(forest.leaf_mean),
         vote_lists=device.empty(n_entries, vote_dtype) if has_lists else None,
-        class_starts=device.upload(class_starts(forest).astype(np.uint32))
-        if forest.n_classes
-        else None,
+        class_starts=device.upload(starts) if forest.n_classes else None,
         level_tables=level_tables,
         level_ranks=level_ranks,
     )
     kernels = kernels_of("predicting/packing.cu", NodeKey=packed.key_type)
 
     def launch(name: str, n_threads: int, *args: Any) -> None:
-        n_blocks = -(-n_threads // shapes.block_threads)
-        device.launch(kernels[name], n_blocks, shapes.block_threads, *args)
+        per_thread(device, shapes, kernels[name], n_threads, *args)
 
     def running_sum(counts: DeviceArray) -> DeviceArray:
         sums = device.empty(counts.size, np.uint32)

@@ -10,9 +10,10 @@ from gpu_rf.backends.cuda.chunks import empty_result, fill_rows
 from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.encoding.matrix import matrix_arguments
 from gpu_rf.backends.cuda.predicting.packing import pack_forest
-from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes
+from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
 from gpu_rf.backends.cuda.transfer import CHUNKS_AHEAD
 from gpu_rf.backends.interface import Matrix
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.outputs import output_axis
 from gpu_rf.core.values import infinity_error
 from gpu_rf.core.votes import Voting, voting_number
@@ -79,7 +80,7 @@ class CudaPredictor:
         return self._fill(X, (self._n_classes,), np.float64, share_votes)
 
     def predict_class(self, X: Matrix, voting: Voting, labels: NDArray[Any]) -> Any:
-        on_host = isinstance(X, np.ndarray)
+        on_host, download = isinstance(X, np.ndarray), self._device.download
         stays = not on_host and labels.dtype.kind in "biuf"
         device_labels = self._device.upload(labels) if stays else None
 
@@ -92,18 +93,16 @@ class CudaPredictor:
         picked = self._fill(
             X, self._output_axis, dtype, pick_labels, _TOTAL_BYTES * self._n_classes
         )
-        return (
-            picked if stays else labels.take(picked if on_host else self._device.download(picked))
-        )
+        return picked if stays else labels.take(picked if on_host else download(picked))
 
     def predict_trees(self, X: Matrix) -> Any:
-        packed, n_classes, n_threads = self._packed, self._n_classes, self._shapes.block_threads
+        packed, n_classes = self._packed, self._n_classes
 
         def read_leaves(rows: DeviceArray, flag: DeviceArray, out: DeviceArray) -> None:
             leaves = self._device.empty((rows.shape[0], self._n_trees), np.int64)
             self._walk("find_leaves", rows, flag, leaves)
-            self._device.launch(
-                self._kernels["read_leaves"], -(-leaves.size // n_threads), n_threads,
+            per_thread(
+                self._device, self._shapes, self._kernels["read_leaves"], leaves.size,
                 packed.nodes, packed.roots, self._n_trees, leaves, leaves.size, packed.leaf_means,
                 packed.vote_lists, n_classes, self._n_outputs, out,
             )  # fmt: skip
@@ -118,7 +117,7 @@ class CudaPredictor:
     def _fill(
         self, X: Matrix, row_shape: tuple[int, ...], dtype: DTypeLike, fill: _Fill, scratch: int = 0
     ) -> Any:
-        """A result where X lies, chunk by chunk. `fill` allocates `scratch` bytes for each row."""
+        """Fill a result where X is, chunk by chunk. `fill` allocates `scratch` bytes a row."""
         device, n_rows = self._device, X.shape[0]
         out, flag = empty_result(device, X, row_shape, dtype), device.zeros(1, np.uint32)
         streamed = (X.nbytes + out.nbytes) // max(n_rows, 1) if isinstance(X, np.ndarray) else 0
@@ -129,7 +128,7 @@ class CudaPredictor:
         return out
 
     def _chunk_rows(self, n_rows: int, streamed: int, scratch: int) -> int:
-        """How many rows to take at once, given each one's bytes: copied, and held beside."""
+        """How many rows to take at once, given each one's bytes to copy and of scratch space."""
         most = min(n_rows, MAX_ROWS)
         if streamed:
             most = min(most, self._shapes.predict_chunk_bytes // streamed)
@@ -160,14 +159,14 @@ class CudaPredictor:
         vote_bytes: int = 0,
         thread_bytes: int = 0,
     ) -> None:
-        """Launch a kernel whose sums take this much shared memory for each row, and thread."""
+        """Launch a kernel that walks. Its sums take these shared bytes per row and per thread."""
         n_rows, packed = rows.shape[0], self._packed
         row_bits, n_threads = self._tile_shape(n_rows, vote_bytes)
         fields = self._n_trees, packed.feature_bits, row_bits, self._n_outputs, packed.level_ranks
         plan = np.array(fields, self._plan_dtype)
         tile_bytes = (self._shared_row_bytes + vote_bytes) << row_bits
         self._device.launch(
-            self._kernels[kernel], -(-n_rows >> row_bits), n_threads,
+            self._kernels[kernel], divide_up(n_rows, 1 << row_bits), n_threads,
             packed.nodes, packed.roots, plan, *matrix_arguments(rows), flag, *args,
             shared_bytes=tile_bytes + thread_bytes * n_threads,
         )  # fmt: skip
@@ -176,7 +175,7 @@ class CudaPredictor:
         """The base-2 logarithm of a tile's rows, and its threads."""
         shapes = self._shapes
         n_tiles = shapes.tiles_per_multiprocessor * self._device.n_multiprocessors
-        useful_groups = -(-self._n_trees // TREES_PER_THREAD)
+        useful_groups = divide_up(self._n_trees, TREES_PER_THREAD)
         most_rows = min(
             max(n_rows // n_tiles, WARP_SIZE // useful_groups, 1),
             shapes.walk_threads,
@@ -184,14 +183,13 @@ class CudaPredictor:
             shapes.tile_vote_bytes // vote_bytes if vote_bytes else n_rows,
         )
         row_bits = most_rows.bit_length() - 1
-        useful_warps = -(-(useful_groups << row_bits) // WARP_SIZE)
+        useful_warps = divide_up(useful_groups << row_bits, WARP_SIZE)
         return row_bits, min(shapes.walk_threads, useful_warps * WARP_SIZE)
 
     def _launch_on_totals(self, kernel: str, totals: DeviceArray, *args: Any) -> None:
-        n_rows, n_threads = totals.shape[0], self._shapes.block_threads
-        lane_bits = min(self._n_classes // self._n_outputs, WARP_SIZE).bit_length() - 1
-        n_blocks = -(-(n_rows * self._n_outputs << lane_bits) // n_threads)
-        self._device.launch(
-            self._kernels[kernel], n_blocks, n_threads, totals, n_rows, self._packed.class_starts,
-            self._n_outputs, lane_bits, *args,
+        n_rows, n_outputs = totals.shape[0], self._n_outputs
+        lane_bits = min(self._n_classes // n_outputs, WARP_SIZE).bit_length() - 1
+        per_thread(
+            self._device, self._shapes, self._kernels[kernel], n_rows * n_outputs << lane_bits,
+            totals, n_rows, self._packed.class_starts, n_outputs, lane_bits, *args,
         )  # fmt: skip

@@ -1,9 +1,8 @@
 """The index from leaves to their members. The twin of kernels/analysis/leaf_index.cu."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +11,14 @@ from scipy import sparse
 from gpu_rf.backends.interface import Predictor
 from gpu_rf.backends.numpy.analysis.neighbours import find_nearest
 from gpu_rf.backends.numpy.analysis.quantiles import OwnTargets, Ranking, find_quantiles
+from gpu_rf.backends.numpy.threads import for_each
+from gpu_rf.core.arrays import divide_up, slices
 from gpu_rf.core.leaf_index import LeafRows, row_chunks
 from gpu_rf.core.sampler import Sampler
 
 # The pairs of a row and a tree that walk at once, and that a thread then looks up at once.
 WALKED_PAIRS = 2**22
 PAIRS_AT_ONCE = 2**19
-
-Item = TypeVar("Item")
 
 
 def find_leaves(predictor: Predictor, X: NDArray[Any], out: NDArray[Any]) -> None:
@@ -28,7 +27,7 @@ def find_leaves(predictor: Predictor, X: NDArray[Any], out: NDArray[Any]) -> Non
 
 
 class NumpyLeafIndex:
-    """Threads take trees to build it, and blocks of rows to look up."""
+    """Lists each leaf's members. Threads take trees to build it, and blocks of rows to look up."""
 
     def __init__(self, source: LeafRows, n_threads: int) -> None:
         self._source, self._n_threads = source, n_threads
@@ -40,7 +39,7 @@ class NumpyLeafIndex:
         self._running = None
         if source.weights is not None:
             self._running = np.zeros((n_outputs, n_trees, n_members + 1), np.uint32)
-        self._each(self._index_tree, range(n_trees))
+        for_each(self._index_tree, range(n_trees), n_threads)
 
     def quantiles(
         self, predictor: Predictor, X: NDArray[Any], quantiles: NDArray[np.float64]
@@ -98,7 +97,7 @@ class NumpyLeafIndex:
 
     @cached_property
     def _incidence(self) -> sparse.csr_array:
-        """(nodes, members), of a type that can count the trees."""
+        """A sparse (nodes, members) matrix of ones, in a dtype that can count the trees."""
         members, n_members = self._members[0].ravel(), self._source.n_members
         ones = np.ones(len(members), np.min_scalar_type(len(self._roots)))
         starts = self._starts.astype(np.int32 if len(members) < 2**31 else np.int64)
@@ -120,7 +119,7 @@ class NumpyLeafIndex:
         self._starts[root : root + n_nodes] = np.cumsum(sizes) - sizes + tree * len(nodes)
 
     def _distinct_nodes(self, leaves: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-        """Rows that reach the same leaves have the same result. Shallow trees give many such."""
+        """The distinct rows of `leaves` as nodes, and each row's. Shallow trees give few."""
         narrow = np.ascontiguousarray(leaves, self._source.leaves.dtype)
         whole_rows = narrow.view(f"V{narrow[0].nbytes}").ravel()
         _, first, inverse = np.unique(whole_rows, return_index=True, return_inverse=True)
@@ -129,14 +128,8 @@ class NumpyLeafIndex:
     def _fill(
         self, out: NDArray[Any], leaves: NDArray[Any], find: Callable[[Any, Any, slice], None]
     ) -> NDArray[Any]:
-        step = max(1, min(PAIRS_AT_ONCE // len(self._roots), -(-len(out) // self._n_threads)))
-        blocks = [slice(start, start + step) for start in range(0, len(out), step)]
-        self._each(lambda rows: find(leaves[rows], out[rows], rows), blocks)
+        n_threads = self._n_threads
+        step = max(1, min(PAIRS_AT_ONCE // len(self._roots), divide_up(len(out), n_threads)))
+        blocks = slices(len(out), step)
+        for_each(lambda rows: find(leaves[rows], out[rows], rows), blocks, n_threads)
         return out
-
-    def _each(self, work: Callable[[Item], None], items: Iterable[Item]) -> None:
-        if self._n_threads == 1:
-            list(map(work, items))
-            return
-        with ThreadPoolExecutor(self._n_threads) as pool:
-            list(pool.map(work, items))

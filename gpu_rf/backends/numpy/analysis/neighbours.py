@@ -13,7 +13,7 @@ COUNTS_AT_ONCE = 2**20
 def find_nearest(
     incidence: sparse.csr_array, nodes: NDArray[np.int64], n_nearest: int, member_bits: int
 ) -> NDArray[np.uint64]:
-    """(rows, n_nearest) keys, from the (rows, trees) nodes reached and (nodes, members) ones."""
+    """Each row's keys, as `LeafIndex.nearest` defines them, from its (rows, trees) `nodes`."""
     n_trees, (n_nodes, n_members) = nodes.shape[1], incidence.shape
     starts, last_member = incidence.indptr, (1 << member_bits) - 1
     most_met = np.minimum((starts[nodes + 1] - starts[nodes]).sum(axis=1), n_members)

@@ -32,7 +32,7 @@ class Ranking(NamedTuple):
     tree_share: int
 
     def weight(self, low: Ints, high: Ints, trees: Any) -> Shares:
-        """Of the members from `low` up to `high`."""
+        """The total weight of the members from `low` up to `high`."""
         if self.running is None:
             return (high - low).view(np.uint64)
         return (self.running.take(high + trees) - self.running.take(low + trees)).astype(np.uint64)
@@ -43,7 +43,7 @@ class Ranking(NamedTuple):
 
 
 class OwnTargets(NamedTuple):
-    """For training rows, which must not count themselves, nor the trees that drew them."""
+    """What training rows must skip: their own targets, and the trees that drew them."""
 
     is_out: NDArray[np.bool_]  # (rows, trees)
     rank: NDArray[np.uint32]
@@ -67,13 +67,11 @@ class _Leaves(NamedTuple):
 def find_quantiles(
     ranking: Ranking, nodes: Ints, quantiles: NDArray[np.float64], own: OwnTargets | None = None
 ) -> NDArray[np.float64]:
-    """(rows, quantiles), from the (rows, trees) nodes reached. NaN where no tree counts."""
+    """(rows, quantiles) values, from the (rows, trees) nodes reached. NaN if no tree counts."""
     leaves = _open_leaves(ranking, nodes, quantiles, own)
     n_windows, sizes = nodes.shape[1] * len(quantiles), (leaves.high - leaves.low).sum(axis=1)
-    has_any, is_small = (
-        leaves.needed[:, 0] > 0,
-        sizes <= min(SORTED_LEAF_SIZE * n_windows, MOST_SORTED),
-    )
+    has_any = leaves.needed[:, 0] > 0
+    is_small = sizes <= min(SORTED_LEAF_SIZE * n_windows, MOST_SORTED)
     found = np.full((len(nodes), len(quantiles)), np.nan)
     for search, is_taken, costs in (
         (_sort_members, is_small, sizes + nodes.shape[1] + len(quantiles)),
@@ -141,7 +139,7 @@ def _sort_members(ranking: Ranking, leaves: _Leaves) -> Ints:
 
 
 def _bisect_ranks(ranking: Ranking, leaves: _Leaves) -> Ints:
-    """Windows are (rows, quantiles, trees): the members that may still be the quantile."""
+    """Find each quantile's rank bit by bit. `low` and `high` bound each leaf's candidates."""
     trees, n_quantiles = np.arange(leaves.low.shape[1]), leaves.needed.shape[1]
     low, high = (edge[:, None].repeat(n_quantiles, 1) for edge in (leaves.low, leaves.high))
     rank, settled = np.zeros(leaves.needed.shape, np.int64), np.zeros_like(leaves.needed)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpu_rf.backends.numpy.predicting.traversal import BlockReader, pack_nodes, route
-from gpu_rf.core.arrays import Floats
+from gpu_rf.core.arrays import Floats, divide_up, slices
 from gpu_rf.core.shapley import CUT_OFF, POINTS, ShapColumns, ShapPlan
 from gpu_rf.core.values import value_dtype
 
@@ -31,6 +31,8 @@ CHUNK_ENTRIES = 2**21
 
 
 class _Layer(NamedTuple):
+    """The splits at one depth of a batch."""
+
     splits: slice  # in the batch's order
     links: NDArray[np.int64]  # per split: its place among the left, then the right, sides above
     pairs: slice
@@ -54,13 +56,12 @@ class NumpyExplainer:
         out = np.empty((n_rows, n_features, len(plan.columns.unit))) if out is None else out
         step = max(CHUNK_ENTRIES // (n_features * out.shape[2]), LOOP_ROWS)
         with ThreadPoolExecutor(self._n_threads) as pool:
-            for start in range(0, n_rows, step):
-                block = X[start : start + step]
-                write_values(self._totals(block, pool), plan.columns, out[start : start + step])
+            for rows in slices(n_rows, step):
+                write_values(self._totals(X[rows], pool), plan.columns, out[rows])
         return out
 
     def _totals(self, block: NDArray[Any], pool: ThreadPoolExecutor) -> NDArray[np.int64]:
-        """(features, channels, rows)."""
+        """The integer totals over all trees, (features, channels, rows)."""
         (n_rows, n_features), plan, lock = block.shape, self._plan, threading.Lock()
         has_missing = BlockReader(block).has_missing
         by_feature = np.ascontiguousarray(block.T, value_dtype(block.dtype))
@@ -79,7 +80,7 @@ class NumpyExplainer:
         values_before = plan.leaves.indptr[plan.splits.bounds[self._roots, 0]]
         batch_of = values_before // (BATCH_VALUES * max(LOOP_ROWS // n_rows, 1))
         batches = np.split(self._roots, np.flatnonzero(np.diff(batch_of, prepend=-1)))[1:]
-        n_parts = min(-(-self._n_threads // max(len(batches), 1)), n_rows)
+        n_parts = min(divide_up(self._n_threads, max(len(batches), 1)), n_rows)
         parts = [slice(*ends) for ends in pairwise(np.arange(n_parts + 1) * n_rows // n_parts)]
         list(pool.map(explain, [(roots, part) for roots in batches for part in parts]))
         return totals.reshape(n_features, plan.n_channels, n_rows)
@@ -99,9 +100,8 @@ class _Batch:
         place[order - roots[0]] = np.arange(len(order))
         earlier = splits.earlier[order]
         # One more row of ways, all left, stands for no earlier split.
-        self._earlier = np.append(place, len(order))[
-            np.where(earlier < 0, -1, (earlier >> 1) - roots[0])
-        ]
+        earlier_split = np.where(earlier < 0, -1, (earlier >> 1) - roots[0])
+        self._earlier = np.append(place, len(order))[earlier_split]
         self._earlier_side = (np.maximum(earlier, 0) & 1).astype(np.uint8)[:, None]
         self._right_share = splits.right_share[order, None]
         self._inverse_cover = splits.inverse_cover[order, None]
@@ -123,9 +123,8 @@ class _Batch:
             pairs, values = slice(n_pairs, n_pairs := n_pairs + len(keys)), np.append(0.0, values)
             self._layers.append(_Layer(slice(first, end), link, pairs, own, children, values))
             pair_splits.append(first + split)
-            pair_cells.append(
-                plan.forest.feature[at[split]] * np.int64(n_channels) + lower_channels
-            )
+            features = plan.forest.feature[at[split]]
+            pair_cells.append(features * np.int64(n_channels) + lower_channels)
             end = first
         self._layers.reverse()
         self._pair_splits = np.concatenate(pair_splits)
@@ -178,7 +177,7 @@ class _Batch:
         return steps
 
     def _ascend(self, steps: list[tuple[Floats, Floats]], terms: Floats) -> None:
-        """Add to each pair's `terms`."""
+        """Carry expected values up from the leaves, and add each pair's share to `terms`."""
         below = self._layers[-1].leaf_values[:, None]
         for depth, layer in reversed(list(enumerate(self._layers))):
             right, reach = steps.pop()

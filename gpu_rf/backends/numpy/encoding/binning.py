@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.encoding.lookup import find_codes
+from gpu_rf.core.arrays import even_slices, slices
 from gpu_rf.core.edges import Values
 from gpu_rf.core.host_codes import TRANSPOSED_ROWS, HostCodes, check_matches, empty_codes
 from gpu_rf.core.host_memory import require_host_memory
@@ -77,7 +78,7 @@ def _for_each_group(
     # A whole cache line of each row is best, while all the threads' tiles stay a small part of X.
     line_width = min(CACHE_LINE_BYTES // max(X.dtype.itemsize, 4), n_features // (4 * n_threads))
     width = max(1, line_width, TILE_VALUES // max(n_rows, 1))
-    groups = [slice(at, min(at + width, n_features)) for at in range(0, n_features, width)]
+    groups = list(slices(n_features, width))
     chunks: Iterable[tuple[slice, NDArray[Any]]] = (
         [(slice(None), X)] if isinstance(X, np.ndarray) else numbered_chunks(X, binning_rows(X))
     )
@@ -90,9 +91,7 @@ def _for_each_group(
 
 def _tiles(X: NDArray[Any], group: slice) -> Iterator[tuple[slice, Values]]:
     """Each chunk of rows, and a (features, rows) copy of its values."""
-    n_chunks = -(-len(X) // CHUNK_ROWS)
-    for chunk in range(n_chunks):
-        rows = slice(len(X) * chunk // n_chunks, len(X) * (chunk + 1) // n_chunks)
+    for rows in even_slices(len(X), CHUNK_ROWS):
         source = X[rows, group].T
         tile = np.empty(source.shape, value_dtype(X.dtype))
         step = max(TRANSPOSED_ROWS, 16 * TRANSPOSED_ROWS // len(tile))

@@ -9,7 +9,7 @@ ITEMS_AT_ONCE = 2**15
 
 
 def fingerprint(codes: HostCodes) -> int:
-    """A hash of the representatives, above one of the codes."""
+    """A 64-bit hash: of the representatives in its high half, and of the codes in its low."""
     row_factors = (stream(0, np.arange(codes.n_rows)) | 1).astype(np.uint32)
     feature_factors = stream(1, np.arange(codes.n_features)).astype(np.uint32) | 1
     by_feature = np.einsum("fr,r->f", codes.columns, row_factors, dtype=np.uint32)

@@ -20,7 +20,7 @@ from gpu_rf.row_sources import SparseRows
 def encode_sparse(
     X: SparseRows, n_threads: int, by_row: bool = False, *, _limits: CodeLimits = CODE_LIMITS
 ) -> HostCodes:
-    """The codes of the dense matrix. An infinite value raises `ValueError`."""
+    """Bin X into the codes that its dense form would get. Infinity raises `ValueError`."""
     require_host_memory(X.shape)
     stored, n_rows = X.stored.tocsc(), X.shape[0]
     n_stored = np.diff(stored.indptr).astype(np.int64)
@@ -55,7 +55,7 @@ def encode_sparse(
 
 
 def _groups_of_like_length(features: Indices, lengths: Indices) -> Iterator[Indices]:
-    """`lengths` ascend. Padding at most doubles a group."""
+    """Group features by their ascending `lengths`, so that padding at most doubles a group."""
     start = 0
     while start < len(features):
         longest = 2 * int(lengths[start]) + 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.host_codes import HostCodes
 
 Words = NDArray[np.uint64]
@@ -26,9 +27,9 @@ class BitColumns:
 
     @staticmethod
     def of(codes: HostCodes, max_features: int) -> "BitColumns | None":
-        """None where a node tries too few such features to repay reading them all."""
+        """Pack the features of two codes, unless a node tries too few to repay reading them all."""
         features = np.flatnonzero(codes.n_codes + codes.has_missing <= 2)
-        n_words = -(-len(features) // _WORD_BITS)
+        n_words = divide_up(len(features), _WORD_BITS)
         if max_features * len(features) <= GATHERS_PER_WORD * n_words * codes.n_features:
             return None
         word, bit = np.zeros(codes.n_features, np.int64), np.zeros(codes.n_features, np.uint64)
@@ -45,10 +46,8 @@ class BitColumns:
         varying = np.empty((len(starts), len(self.words)), np.uint64)
         for index, word in enumerate(self.words):
             bits = word.take(rows, mode="wrap")
-            some, every = (
-                np.bitwise_or.reduceat(bits, starts),
-                np.bitwise_and.reduceat(bits, starts),
-            )
+            some = np.bitwise_or.reduceat(bits, starts)
+            every = np.bitwise_and.reduceat(bits, starts)
             varying[:, index] = some ^ every
         return varying
 

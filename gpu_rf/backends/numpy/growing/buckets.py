@@ -40,7 +40,7 @@ class Tile:
 
     @staticmethod
     def of(segments: Segments, low: NDArray[Any], shift: Shorts, missing_left: bool) -> "Tile":
-        """`segments` has buckets in place of its codes."""
+        """Make a tile of segments whose codes have been replaced by their buckets."""
         member, slot, feature, buckets, places = segments
         return Tile(member, slot, feature, low, shift, buckets, places, missing_left)
 
@@ -48,9 +48,9 @@ class Tile:
 def bucket_tiles(
     inputs: GrowthInputs, frontier: Frontier, group: NodeGroup, segments: Segments
 ) -> list[Tile]:
-    """These segments with missing rows on the right, then those that have any with them left.
+    """Turn the segments' codes into buckets, in place.
 
-    It overwrites their codes.
+    The first tile sends missing rows right. A second, of the segments with any, sends them left.
     """
     member, slot, feature, codes, _ = segments
     if inputs.ranks:
@@ -76,9 +76,8 @@ def bucket_tiles(
 
     nodes = group.nodes[member]
     if inputs.rules.random_thresholds:
-        share = streams.unit_interval(
-            streams.stream(frontier.key[nodes], streams.CUT_STREAM + slot)
-        )
+        bits = streams.stream(frontier.key[nodes], streams.CUT_STREAM + slot)
+        share = streams.unit_interval(bits)
         cut = random_cuts(inputs.codes, feature, share, codes, low, high)
         np.greater(codes, cut[:, None], out=codes)
         # Two buckets, each as wide as all codes.
@@ -111,6 +110,5 @@ def _inherited(
     wide_shift = _SHIFTS.take((bounds[:, 1] - origin) >> BUCKET_BITS)
     lowest = (low - origin) >> wide_shift
     spread = (high - origin) >> wide_shift > lowest
-    return np.where(spread, origin + (lowest << wide_shift), low), np.where(
-        spread, wide_shift, shift
-    )
+    first_code = np.where(spread, origin + (lowest << wide_shift), low)
+    return first_code, np.where(spread, wide_shift, shift)

@@ -32,7 +32,7 @@ class CodeRanks:
 def rank_levels(
     ranker: LevelRanker, codes: HostCodes, trees: range, rows: Ints, bag_size: Ints
 ) -> CodeRanks:
-    """`rows` has the trees' bags end to end."""
+    """Rank the levels for each of these trees. `rows` has their bags end to end."""
     tree = np.arange(len(trees)).repeat(bag_size)
     scores: NDArray[Any] = ranker.row_values[ranker.outputs(trees).repeat(bag_size), rows]
     if (class_scores := ranker.class_scores(trees)) is not None:

@@ -19,7 +19,7 @@ class Classes:
     def __init__(
         self, labels: Ints, weights: Ints, term: Callable[[Ints], Ints], is_sorted: bool
     ) -> None:
-        """`labels` and `weights` are (nodes, width)."""
+        """Find each node's classes from (nodes, width) labels. `term` maps a class's weight."""
         n_nodes, width = self._shape = labels.shape
         self._weights = weights
         self._order = None if is_sorted else _order_within_nodes(labels)

@@ -11,9 +11,9 @@ from gpu_rf.backends.numpy.growing.frontier import Frontier, Trees, rows_of, wei
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.backends.numpy.growing.partition import SplitRecords
 from gpu_rf.core import streams
-from gpu_rf.core.arrays import Floats, Ints, spans, starts_of
+from gpu_rf.core.arrays import Floats, Ints, slices, spans, starts_of
 from gpu_rf.core.criteria import LEAF_TARGET_BITS
-from gpu_rf.core.outputs import class_starts
+from gpu_rf.core.outputs import NO_LEAVES, class_starts
 from gpu_rf.forest import Forest
 
 Columns = dict[str, NDArray[Any]]
@@ -22,7 +22,7 @@ THRESHOLDS_AT_ONCE = 2**15
 
 
 class _Table:
-    """Columns that grow a frontier at a time, and the tree of each of their lines."""
+    """Columns that grow a depth at a time, and the tree of each of their lines."""
 
     def __init__(self) -> None:
         self._trees: list[Trees] = []
@@ -66,12 +66,7 @@ class Collector:
 
     def collect(self) -> Forest:
         inputs, rules = self._inputs, self._inputs.rules
-        arrays: Columns = {
-            "leaf_mean": np.empty(0, np.float64),
-            "leaf_n_classes": np.empty(0, np.uint16),
-            "leaf_class": np.empty(0, np.uint16),
-            "leaf_class_weight": np.empty(0, np.uint32),
-        }
+        arrays: Columns = dict(NO_LEAVES)
         for table in (self._nodes, self._splits, self._leaves, self._leaf_classes):
             arrays |= table.by_tree()
         arrays["leaf_mean"] = arrays["leaf_mean"].reshape(-1)
@@ -89,21 +84,17 @@ class Collector:
         )
 
     def _thresholds(self, arrays: Columns) -> NDArray[Any]:
-        """It takes the splits' codes out of `arrays`."""
+        """Each split's threshold, from its two codes, which it removes from `arrays`."""
         codes, rules = self._inputs.codes, self._inputs.rules
         sides = arrays["feature"], arrays.pop("left_code"), arrays.pop("right_code")
         if rules.random_thresholds:
             keys = streams.tree_keys(rules.seed, self._trees)
             keys = streams.stream(keys, streams.THRESHOLD_STREAM)
-            tree, weight = (
-                arrays[name].compress(arrays["is_split"]) for name in ("tree", "weight")
-            )
-        thresholds, share = (
-            np.empty(len(arrays["feature"]), codes.summary.representatives.dtype),
-            None,
-        )
-        for first in range(0, len(thresholds), THRESHOLDS_AT_ONCE):
-            part = slice(first, first + THRESHOLDS_AT_ONCE)
+            is_split = arrays["is_split"]
+            tree, weight = arrays["tree"].compress(is_split), arrays["weight"].compress(is_split)
+        thresholds = np.empty(len(arrays["feature"]), codes.summary.representatives.dtype)
+        share = None
+        for part in slices(len(thresholds), THRESHOLDS_AT_ONCE):
             feature, left, right = (side[part].astype(np.int64) for side in sides)
             if rules.random_thresholds:
                 gap = weight[part].astype(np.int64) << 32 | left << 16 | right
@@ -130,11 +121,8 @@ class Collector:
             labels = (targets.T + class_starts(inputs.rules)[:-1].astype(np.uint16)).reshape(-1)
             leaf = np.arange(len(nodes)).repeat(size * len(targets))
             order = np.argsort(leaf << 16 | labels, kind="stable")
-            labels, weights, start = (
-                labels[order],
-                weights[order // len(targets)],
-                start * len(targets),
-            )
+            labels, weights = labels[order], weights[order // len(targets)]
+            start *= len(targets)
         starts_class = np.empty(len(labels), np.bool_)
         np.not_equal(labels[1:], labels[:-1], out=starts_class[1:])
         starts_class[start] = True

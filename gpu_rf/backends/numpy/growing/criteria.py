@@ -31,7 +31,7 @@ LOG_TOLERANCE = 2.0**-44
 def two_class_scores(
     left_weight: Ints, right_weight: Ints, left_total: Ints, right_total: Ints
 ) -> Scores:
-    """The totals are the weight of class 1."""
+    """Gini scores for two classes. The totals are the weight of class 1."""
     excess = class_excess(left_weight, right_weight, left_total, right_total)
     return _per_pair(np.square(excess.astype(np.float32)), left_weight, right_weight)
 
@@ -48,7 +48,7 @@ def class_excess(
 def variance_scores(
     left_weight: Ints, right_weight: Ints, left_total: Ints, mean: Ints, mean_fraction: Ints
 ) -> Scores:
-    """The last two are the node's, from `mean_of`."""
+    """Variance scores. `mean` and `mean_fraction` are the node's, from `mean_of`."""
     shortfall = mean_shortfall(left_weight, left_total, mean, mean_fraction)
     return _per_pair(np.square(shortfall.astype(np.float32)), left_weight, right_weight)
 
@@ -65,7 +65,7 @@ def mean_shortfall(left_weight: Ints, left_total: Ints, mean: Ints, mean_fractio
 def poisson_scores(
     left_weight: Ints, right_weight: Ints, left_total: Ints, right_total: Ints
 ) -> Scores:
-    """NumPy's fast logarithm settles each score that its last bits cannot change."""
+    """Poisson scores. NumPy's fast logarithm serves wherever its last bits can't matter."""
     sides = left_weight, right_weight, left_total, right_total
     left, right = _poisson_terms(np.log, *sides)
     deviance = left + right
@@ -81,7 +81,7 @@ def poisson_scores(
 
 
 def portable_log(values: Floats) -> Floats:
-    """From basic operations, so that it is the same everywhere."""
+    """The natural logarithm, from basic operations, so that it is the same everywhere."""
     fraction, exponent = np.frexp(values)
     is_low = fraction < 0.75
     fraction *= 1 + is_low
@@ -96,7 +96,7 @@ def portable_log(values: Floats) -> Floats:
 def gini_scores(
     left_weight: Ints, right_weight: Ints, total: Ints, left_total: Ints, right_total: Ints
 ) -> Scores:
-    """The totals are sums of squared class weights."""
+    """Gini scores for any number of classes. The totals are sums of squared class weights."""
     left, right = left_weight.astype(np.float64), right_weight.astype(np.float64)
     numerator, other = left_total.astype(np.float64), right_total.astype(np.float64)
     numerator *= right
@@ -112,7 +112,7 @@ def gini_scores(
 def entropy_scores(
     left_weight: Ints, right_weight: Ints, total: Ints, left_total: Ints, right_total: Ints
 ) -> Scores:
-    """The totals are sums of `n_log_n` of the class weights."""
+    """Entropy scores. The totals are sums of `n_log_n` of the class weights."""
     drop = n_log_n(left_weight + right_weight) - total
     drop -= n_log_n(left_weight) - left_total
     drop -= n_log_n(right_weight) - right_total
@@ -202,7 +202,7 @@ def _poisson_score(deviance: Floats) -> Scores:
 
 
 def _not_negative(values: Floats | Ints) -> Scores:
-    """As float32. Rounding seldom makes one negative, and finding none is the faster pass."""
+    """Convert to float32 of at least 0. Negatives are rare, and checking beats clipping."""
     scores = values.astype(np.float32)
     return scores if scores.min() >= 0 else np.maximum(scores, 0)
 

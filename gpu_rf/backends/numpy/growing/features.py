@@ -54,7 +54,7 @@ def usual_trials(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Itera
 def lone_trials(
     inputs: GrowthInputs, frontier: Frontier, stuck: Ints, pairs: Ints
 ) -> Iterator[Trials]:
-    """Each node's first slot that varies, if any. In the `stuck`, none of the usual ones does."""
+    """Try only each node's first slot that varies. In `stuck` nodes, no usual slot does."""
     nodes = np.append(stuck, pairs)
     start = np.repeat([inputs.rules.max_features, 0], [len(stuck), len(pairs)])
     slot, feature = _first_varying(inputs, frontier, nodes, start)
@@ -75,17 +75,15 @@ def features_at(
 
 
 def _scores_alike_both_ways(inputs: GrowthInputs, frontier: Frontier, pairs: Ints) -> Mask:
-    """The variance's mean is rounded down, so now and then it matters which row goes left."""
+    """Whether a two-row node scores the same either way round. A rounded mean may prevent it."""
     y_min, y_max = frontier.target_range(inputs, pairs)
     step = criteria.split_step(Criterion.VARIANCE, y_min, y_max)
     first, last = (
         ((inputs.targets.take(row, axis=1) - y_min) / step).astype(np.int64)
         for row in frontier.end_rows(pairs)
     )
-    weight, first_weight = (
-        frontier.weight[pairs],
-        weights_of(frontier.entries[frontier.start[pairs]]),
-    )
+    weight = frontier.weight[pairs]
+    first_weight = weights_of(frontier.entries[frontier.start[pairs]])
     last_weight = weight - first_weight
     first *= first_weight
     last *= last_weight
@@ -99,7 +97,7 @@ def _scores_alike_both_ways(inputs: GrowthInputs, frontier: Frontier, pairs: Int
 def _first_varying(
     inputs: GrowthInputs, frontier: Frontier, nodes: Ints, start: Ints
 ) -> tuple[Ints, Features]:
-    """Each node's first slot from its `start` on whose codes vary, or -1, and its feature."""
+    """Find each node's first slot from `start` whose codes vary, or -1, and its feature."""
     slot, feature = np.full(len(nodes), -1), np.zeros(len(nodes), np.uint32)
     n_features, pending, n_seen, n_slots = inputs.codes.n_features, np.arange(len(nodes)), 0, 1
     while len(pending := pending[(slot[pending] < 0) & (start[pending] + n_seen < n_features)]):

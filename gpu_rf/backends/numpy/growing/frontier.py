@@ -1,4 +1,4 @@
-"""The nodes of one frontier of a batch, and their rows."""
+"""The nodes at one depth of a batch, and their rows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +24,7 @@ class Ranges:
 
 @dataclass(frozen=True)
 class Frontier:
-    """Nodes end to end, each with its rows in ascending order.
+    """The nodes at one depth of a batch, end to end, each with its rows in ascending order.
 
     So a node's first and last rows bound its sort keys. With one output they bound its targets,
     and each class is one run.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.frontier import Frontier, rows_of, weights_of
 from gpu_rf.backends.numpy.growing.inputs import CodeArray, GrowthInputs
-from gpu_rf.core.arrays import Ints, run_starts
+from gpu_rf.core.arrays import Ints, even_slices, run_starts, slices
 
 # No value here changes a result.
 # Fewer elements at once stay in cache, and more hold the interpreter's lock for a smaller share.
@@ -27,7 +27,7 @@ WIDE_WIDTH = 2**13
 
 @dataclass(frozen=True)
 class NodeGroup:
-    """Row arrays are (nodes, width). A short node repeats its last row, with no weight."""
+    """Some nodes' rows, as (nodes, width) arrays. A short node repeats its last, with no weight."""
 
     nodes: Ints
     size: Ints
@@ -36,7 +36,7 @@ class NodeGroup:
 
     @staticmethod
     def of(frontier: Frontier, nodes: Ints) -> "NodeGroup":
-        """`nodes` has its largest first."""
+        """Gather the rows of these nodes, of which the largest comes first."""
         size = frontier.size[nodes]
         if len(nodes) == 1:
             entries = frontier.entries[None, frontier.start[nodes[0]] :][:, : size[0]]
@@ -60,10 +60,10 @@ class NodeGroup:
 
     def parts(self) -> Iterator[slice]:
         """The width in parts that fit a tile. Only the largest nodes have several."""
-        return (slice(at, at + TILE_ELEMENTS) for at in range(0, self.width, TILE_ELEMENTS))
+        return slices(self.width, TILE_ELEMENTS)
 
     def spread(self, values: NDArray[Any], member: Ints) -> NDArray[Any]:
-        """The elements' copies of (nodes, width) values, given each segment's place in `nodes`."""
+        """Copy (nodes, width) values to each segment, given each segment's place in `nodes`."""
         if self.order == "F":
             return values.T.repeat(np.bincount(member, minlength=len(values)), axis=1).T
         # The largest nodes are alone in their tiles, and too large to copy.
@@ -90,9 +90,7 @@ class NodeGroup:
     def tiles(self, wanted: NDArray[np.bool_]) -> Iterator[tuple[Ints, Ints]]:
         """The members and slots of the `wanted` (nodes, slots) segments, some at a time."""
         member, slot = wanted.nonzero()
-        n_tiles = -(-len(member) // max(1, TILE_ELEMENTS // self.width))
-        for tile in range(n_tiles):
-            part = slice(len(member) * tile // n_tiles, len(member) * (tile + 1) // n_tiles)
+        for part in even_slices(len(member), max(1, TILE_ELEMENTS // self.width)):
             yield member[part], slot[part]
 
 
@@ -135,5 +133,4 @@ def tile_parts(lengths: Ints) -> Iterator[slice]:
 
 def node_chunks(n_nodes: int, n_slots: int) -> Iterator[slice]:
     """As many nodes at a time as keep their segments' arrays in cache."""
-    step = max(1, TILE_ELEMENTS // (8 * n_slots))
-    return (slice(first, first + step) for first in range(0, n_nodes, step))
+    return slices(n_nodes, max(1, TILE_ELEMENTS // (8 * n_slots)))

@@ -38,7 +38,7 @@ np.empty(31 * 2**20, np.uint8)
 
 
 class NumpyGrower:
-    """One fit's codes, targets and rules."""
+    """Grows batches of trees on the CPU, and sizes them to its threads and memory."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class NumpyGrower:
 
     @property
     def n_workers(self) -> int:
-        """Every thread, unless the data is so long and narrow that their trees would dwarf it."""
+        """The batches to grow at once: one a thread, unless their memory would dwarf the data's."""
         codes = self._inputs.codes
         budget = 2 * 4 * codes.n_rows * codes.n_features + THREAD_BYTES * self._n_threads
         return min(self._n_threads, max(1, (budget - self._shared_bytes()) // self._tree_bytes()))

@@ -23,7 +23,7 @@ CodeArray = NDArray[np.unsignedinteger[Any]]
 
 @dataclass(frozen=True)
 class GrowthInputs:
-    """What every stage of a fit reads, and none changes.
+    """The codes, the targets and the rules, in the form that the stages take. None changes them.
 
     Rows are numbered in order of sort key, so a node's gathers ascend and a class's rows share
     cache lines. Only `sampler` and `balancer` know the rows by their first numbers.

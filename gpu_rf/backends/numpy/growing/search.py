@@ -23,7 +23,8 @@ HISTOGRAM_ROWS_PER_CELL = 0.5
 # For two buckets, plain sums beat both while a node's class weights take no more bits than this.
 MOST_BINARY_BITS = 126
 
-# A candidate's packed is `score rank | slot | bucket | missing left`, the last three inverted.
+# A candidate packs into one word, so that the best is the greatest, as in the kernels:
+# `score rank | slot | bucket | missing left`, the last three inverted.
 RANK_SHIFT, _SLOT_SHIFT = 32, 10
 
 
@@ -65,9 +66,8 @@ def _search(best: BestSplits, inputs: GrowthInputs, frontier: Frontier, trials: 
         tried = trials.slots[members], trials.features[members]
         parts = gathered_segments(inputs, group, *tried, is_gathered[members])
         if is_listed is not None:
-            parts = chain(
-                parts, listed_segments(inputs, frontier, group, *tried, is_listed[members])
-            )
+            listed = listed_segments(inputs, frontier, group, *tried, is_listed[members])
+            parts = chain(parts, listed)
         for segments in parts:
             for tile in bucket_tiles(inputs, frontier, group, segments):
                 _improve(best, inputs, group, tile, sums)

@@ -17,7 +17,7 @@ SPARSE_SHARE = 0.35
 
 
 class HistogramCuts:
-    """Where a criterion needs the weight of each class, a histogram has a plane for each."""
+    """`Cuts` from histograms, with a plane of counters for each class if the criterion needs it."""
 
     def __init__(self, sums: RowSums, group: NodeGroup, tile: Tile, n_buckets: int) -> None:
         self._sums, self._group, self._member = sums, group, tile.member
@@ -48,7 +48,7 @@ class HistogramCuts:
         return _over_planes(classes.term(left)), _over_planes(classes.term(right))
 
     def _histogram(self, word: int, classes: Classes | None) -> Ints:
-        """(planes, cells)"""
+        """Sum one of the rows' words into a (planes, cells) histogram."""
         values = self._sums.words[word]
         histogram = np.zeros((classes.n_ranks if classes else 1, self._plane), values.dtype)
         if self._places is not None:

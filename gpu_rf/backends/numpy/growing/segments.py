@@ -32,7 +32,7 @@ class Segments(NamedTuple):
 def gathered_segments(
     inputs: GrowthInputs, group: NodeGroup, slots: Ints, features: Features, wanted: Mask
 ) -> Iterator[Segments]:
-    """The `wanted` (nodes, slots) segments, with every row."""
+    """Read the `wanted` (nodes, slots) segments from whole columns, with every row."""
     for cells in group.tiles(wanted):
         member, feature = cells[0], features[cells]
         codes = group.gather(inputs, member, feature).astype(np.uint16, copy=False)
@@ -47,7 +47,7 @@ def listed_segments(
     features: Features,
     wanted: Mask,
 ) -> Iterator[Segments]:
-    """Those of the `wanted` that vary, without their rows at the usual code."""
+    """Read the `wanted` segments that vary from sparse lists, without rows at the usual code."""
     lists = inputs.sparse_columns
     assert lists is not None
     all_members, all_slots, all_features = wanted.nonzero()[0], slots[wanted], features[wanted]

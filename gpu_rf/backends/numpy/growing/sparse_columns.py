@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import divide_up, slices
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.limits import MAX_ROWS
@@ -39,8 +40,8 @@ class SparseColumns:
 
     @staticmethod
     def of(codes: HostCodes, rules: GrowthRules) -> "SparseColumns | None":
-        """None where a node tries too few sparse columns."""
-        steps = -(-codes.n_features // SAMPLED_COLUMNS), -(-codes.n_rows // SAMPLED_ROWS)
+        """List the sparse columns, unless a node tries too few of them."""
+        steps = divide_up(codes.n_features, SAMPLED_COLUMNS), divide_up(codes.n_rows, SAMPLED_ROWS)
         sample = codes.columns[:: steps[0], :: steps[1]]
         shares = (sample != _usual_codes(sample)[:, None]).mean(axis=1)
         if rules.max_features * np.where(shares <= SPARSE_SHARE, 1, -1).mean() < LEAST_SURPLUS:
@@ -49,8 +50,7 @@ class SparseColumns:
         # A tree sees ranks in place of these codes.
         is_listed[[feature for feature, _ in rules.categorical]] = False
         rows, values, length = [], [], np.zeros(codes.n_features, np.int64)
-        step = max(1, CODES_AT_ONCE // codes.n_rows)
-        for part in (slice(at, at + step) for at in range(0, codes.n_features, step)):
+        for part in slices(codes.n_features, max(1, CODES_AT_ONCE // codes.n_rows)):
             columns = codes.columns[part]
             places = np.flatnonzero(columns != usual[part, None])
             counts = np.diff(places.searchsorted(np.arange(len(columns) + 1) * codes.n_rows))
@@ -73,5 +73,5 @@ class SparseColumns:
 
 def _usual_codes(columns: NDArray[np.unsignedinteger]) -> NDArray[np.unsignedinteger]:
     """The median of a few rows of each column. A wrong guess only leaves it without a list."""
-    few = np.sort(columns[:, :: -(-columns.shape[1] // 15)], axis=1)
+    few = np.sort(columns[:, :: divide_up(columns.shape[1], 15)], axis=1)
     return few[:, few.shape[1] // 2]

@@ -192,9 +192,8 @@ class RowSums:
                     targets *= scale
                 moments[:, part] = targets
             moments *= group.weights
-            self._add_moment(
-                moments, SPLIT_TARGET_BITS if criterion.is_centred else POISSON_TARGET_BITS
-            )
+            n_bits = SPLIT_TARGET_BITS if criterion.is_centred else POISSON_TARGET_BITS
+            self._add_moment(moments, n_bits)
 
     def _add_moment(self, moments: Ints, target_bits: int) -> None:
         total = moments.sum(axis=1, dtype=moments.dtype)
@@ -202,7 +201,7 @@ class RowSums:
         self._outputs.append(Moment(field, total))
 
     def _add_field(self, values: Ints, n_bits: int) -> Field:
-        """It may overwrite `values`."""
+        """Pack `values` into the last word if they fit, or else a new one. It overwrites them."""
         last = self._last_field
         used = last.shift + last.n_bits
         if used + n_bits < 8 * values.itemsize:

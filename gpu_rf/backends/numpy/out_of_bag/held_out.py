@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader, pack_nodes, walk
 from gpu_rf.core import streams
-from gpu_rf.core.arrays import Ints
+from gpu_rf.core.arrays import Ints, slices
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.forest import Forest
@@ -62,8 +62,7 @@ class CodeTrees:
     def walk(self, starts: Ints, rows: Ints, reader: Reader | None = None) -> Ints:
         """The leaves reached, as nodes."""
         leaves = starts.copy()
-        for first in range(0, len(rows), 2 * WALKERS):
-            some = slice(first, first + 2 * WALKERS)
+        for some in slices(len(rows), 2 * WALKERS):
             walk(self._nodes, leaves[some], rows[some], reader or self.reader)
         return leaves
 

@@ -103,9 +103,8 @@ class ShuffledTrees:
         for places, tests in self._tests_above(self._leaves, np.full(len(self._rows), -1)):
             swap = self._swap(places, tests)
             cells = self._tree[places] * len(self._groups) + swap[0]
-            self._add_losses(
-                sums, cells, places, self._leaves[places], self._walk(places, tests, swap)
-            )
+            moved = self._walk(places, tests, swap)
+            self._add_losses(sums, cells, places, self._leaves[places], moved)
         return sums, self._sizes
 
     def shuffle_pairs(self) -> tuple[Ints, Ints]:
@@ -119,16 +118,14 @@ class ShuffledTrees:
                 own = places[which]
                 second = self._swap(own, later)
                 both = self._walk(own, later, second, (groups[which], donors[which]))
-                self._add_losses(
-                    sums, groups[which] * n_groups + second[0], own, moved[which], both
-                )
+                cells = groups[which] * n_groups + second[0]
+                self._add_losses(sums, cells, own, moved[which], both)
             for which, later in self._tests_above(plain, tests):
                 own = places[which]
                 second = self._swap(own, later)
                 alone = self._walk(own, later, second)
-                self._add_losses(
-                    sums, groups[which] * n_groups + second[0], own, alone, plain[which]
-                )
+                cells = groups[which] * n_groups + second[0]
+                self._add_losses(sums, cells, own, alone, plain[which])
         return sums, self._sizes
 
     def _draw_offsets(self) -> Ints:
@@ -151,10 +148,8 @@ class ShuffledTrees:
             which, nodes, tops = which.take(below), nodes.take(below), tops.take(below)
             found.append((which, nodes))
             if not len(which) or sum(len(own) for own, _ in found) >= WALKERS:
-                yield (
-                    np.concatenate([own for own, _ in found]),
-                    np.concatenate([own for _, own in found]),
-                )
+                indices, tests = zip(*found, strict=True)
+                yield np.concatenate(indices), np.concatenate(tests)
                 found = []
 
     def _swap(self, places: Ints, tests: Ints) -> Swap:
@@ -169,7 +164,7 @@ class ShuffledTrees:
     def _add_losses(
         self, sums: Ints, cells: NDArray[Any], places: Ints, before: Ints, after: Ints
     ) -> None:
-        """Add what the leaves `after` lose more than the leaves `before`."""
+        """Add the rise in loss from the leaves `before` to the leaves `after`."""
         changed = np.flatnonzero(before != after)
         rows, values = self._rows.take(places.take(changed)), self._shuffler.row_values
         old, new = (self._node_values.take(nodes.take(changed), 0) for nodes in (before, after))
@@ -206,7 +201,6 @@ def mark_first_tests(forest: Forest, groups: Groups) -> tuple[NDArray[np.int32],
         nodes, above = nodes.take(climbing), above.take(climbing)
     test_above = np.full(forest.n_nodes, -1)
     for _, nodes, left in forest.splits_by_depth():
-        test_above[left] = test_above[left + 1] = np.where(
-            first[nodes] < 0, test_above[nodes], nodes
-        )
+        nearest = np.where(first[nodes] < 0, test_above[nodes], nodes)
+        test_above[left] = test_above[left + 1] = nearest
     return first, test_above

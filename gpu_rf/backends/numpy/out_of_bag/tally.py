@@ -21,7 +21,7 @@ AddTree = Callable[[Ints, Ints], list[Any]]
 
 
 class NumpyTally(ABC):
-    """Threads walk the trees, and the caller's thread adds them in order."""
+    """A `Tally` on the CPU. Threads walk the trees, and the caller's thread adds them in order."""
 
     def __init__(self, codes: HostCodes, held_out: HeldOut, n_threads: int) -> None:
         self._codes, self._held_out, self._n_threads = codes, held_out, n_threads
@@ -92,7 +92,7 @@ class VoteTally(NumpyTally):
         return add_tree
 
     def _add_votes(self, rows: Ints, classes: NDArray[np.int32], votes: NDArray[np.uint32]) -> None:
-        """Totals only grow, so only a class that gains can take the lead."""
+        """Add votes and update each top class. Totals only grow, so only one that gains can win."""
         n_outputs, totals, top = self._held_out.n_outputs, self._totals.ravel(), self._top.ravel()
         cells = rows * self._held_out.n_classes + classes
         totals[cells] = new = totals.take(cells) + votes

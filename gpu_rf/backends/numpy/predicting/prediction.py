@@ -1,7 +1,6 @@
 """Predictions from the leaves that rows reach. docs/algorithm.md defines the sums."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +9,8 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.predicting.traversal import BlockReader, pack_nodes, walk
 from gpu_rf.backends.numpy.predicting.voting import LeafVotes, share_votes
+from gpu_rf.backends.numpy.threads import for_each
+from gpu_rf.core.arrays import divide_up, even_size, slices
 from gpu_rf.core.outputs import class_starts, output_axis
 from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
@@ -111,10 +112,9 @@ class NumpyPredictor:
     def _walk_trees(self, block: NDArray[Any]) -> Iterator[tuple[slice, NDArray[np.int64]]]:
         """Yield the trees in order, some at a time, with the leaves reached: (trees, rows)."""
         reader = BlockReader(block)
-        n_trees = _even_part(len(self._roots), WALKERS // (len(block) * self._forest.n_outputs))
+        n_trees = even_size(len(self._roots), WALKERS // (len(block) * self._forest.n_outputs))
         rows = np.tile(reader.rows, n_trees)
-        for start in range(0, len(self._roots), n_trees):
-            trees = slice(start, start + n_trees)
+        for trees in slices(len(self._roots), n_trees):
             starts = self._roots[trees].repeat(len(block))
             leaves = walk(self._nodes, starts, rows[: len(starts)], reader)
             yield trees, leaves.reshape(-1, len(block))
@@ -128,14 +128,8 @@ class NumpyPredictor:
             BLOCK_BYTES // (X.shape[1] * X.itemsize),
             VOTE_BYTES // (8 * (self._forest.n_classes + self._forest.n_outputs)),
         )
-        n_rows = _even_part(-(-len(X) // n_threads), most_rows)
-        blocks = [slice(start, start + n_rows) for start in range(0, len(X), n_rows)]
-        if n_threads == 1:
-            for rows in blocks:
-                fill_block(X[rows], out[rows])
-        else:
-            with ThreadPoolExecutor(n_threads) as pool:
-                list(pool.map(lambda rows: fill_block(X[rows], out[rows]), blocks))
+        blocks = slices(len(X), even_size(divide_up(len(X), n_threads), most_rows))
+        for_each(lambda rows: fill_block(X[rows], out[rows]), blocks, n_threads)
         return out
 
 
@@ -147,12 +141,6 @@ def empty_sums(shape: tuple[int, ...]) -> tuple[NDArray[np.float64], ...]:
 def mean_of(
     total: NDArray[np.float64], least: NDArray[np.float64], most: NDArray[np.float64], n_leaves: Any
 ) -> NDArray[np.float64]:
-    """Adding zero leaves no -0.0, whose sign `minimum` and `maximum` may settle either way."""
+    """The mean of leaf means, held within their range."""
+    # Adding zero leaves no -0.0, whose sign `minimum` and `maximum` may settle either way.
     return np.asarray(np.minimum(np.maximum(total / n_leaves, least), most) + 0.0)
-
-
-def _even_part(total: int, most: int) -> int:
-    """The part size, from 1 up to `most`, that cuts `total` into the fewest, most even parts."""
-    total = max(total, 1)
-    n_parts = -(-total // max(most, 1))
-    return -(-total // n_parts)

@@ -20,7 +20,7 @@ _ARRIVED_WALKERS = 256
 
 
 class LevelRanks:
-    """What each split on a categorical feature sees in place of a level's number."""
+    """Replaces a level's number by its rank in the tree, at splits on categorical features."""
 
     def __init__(self, forest: Forest) -> None:
         features, counts = np.transpose(forest.categorical)
@@ -44,7 +44,7 @@ class LevelRanks:
 
 @dataclass(frozen=True)
 class Nodes:
-    """Per node of a forest. A leaf is its own left child, and sends everything left."""
+    """A forest's nodes, packed to walk. A leaf is its own left child, and sends everything left."""
 
     link: NDArray[np.int64]  # the left child, above the feature's bits
     threshold: NDArray[np.floating]  # NaN in a leaf

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import starts_of
 from gpu_rf.core.votes import Voting, cast_votes
 from gpu_rf.forest import Forest
 
@@ -27,7 +28,6 @@ class LeafVotes:
 
     def __init__(self, forest: Forest, voting: Voting) -> None:
         counts, classes, votes = cast_votes(forest, voting)
-        firsts = np.cumsum(counts) - counts
         leaves = np.flatnonzero(~forest.is_split)
         self._table = None
         if forest.n_nodes * forest.n_classes <= _DENSE_CELLS_PER_VOTE * len(votes):
@@ -38,7 +38,7 @@ class LeafVotes:
             self._classes, self._votes, self._widest = classes, votes, int(counts.max())
             # Per node: its first entry in those two, above the count of its further entries.
             self._entries = np.zeros(forest.n_nodes, np.int64)
-            self._entries[leaves] = firsts << 16 | counts - 1
+            self._entries[leaves] = starts_of(counts) << 16 | counts - 1
 
     def add_votes(self, totals: NDArray[np.int64], leaves: NDArray[np.int64]) -> None:
         """Add the votes of `leaves`, (trees, rows), to C-contiguous `totals`, (rows, classes)."""
