@@ -14,7 +14,7 @@ from gpu_rf.analysis.training_data import (
     feature_names,
     training_data,
 )
-from gpu_rf.backends.selection import giving_back_memory
+from gpu_rf.backends.selection import gives_back_memory
 from gpu_rf.core.held_out import Groups, Loss
 from gpu_rf.estimators.base import BaseForest, require_forest
 
@@ -22,7 +22,7 @@ from gpu_rf.estimators.base import BaseForest, require_forest
 SUMS_AT_ONCE = 2**20
 
 
-@giving_back_memory()
+@gives_back_memory
 def oob_permutation_importance(
     forest: BaseForest,
     X: Any,

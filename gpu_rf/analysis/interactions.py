@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpu_rf.analysis.additive import additive_residuals
 from gpu_rf.analysis.importance import mean_importances
 from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT, TrainingData, training_data
-from gpu_rf.backends.selection import giving_back_memory
+from gpu_rf.backends.selection import gives_back_memory
 from gpu_rf.core.held_out import STEP_BITS, Groups, HeldOut, Loss, carry
 from gpu_rf.core.host_memory import require_room
 from gpu_rf.estimators.base import BaseForest
@@ -22,7 +22,7 @@ ONE = 2**STEP_BITS
 TARGETS_AT_ONCE = 16
 
 
-@giving_back_memory()
+@gives_back_memory
 def interaction_strength(
     forest: BaseForest, X: Any, y: Any, *, top_k: int | None = None
 ) -> NDArray[np.float64]:

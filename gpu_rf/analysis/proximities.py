@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpu_rf.backends.selection import giving_back_memory, is_on_gpu
+from gpu_rf.backends.selection import gives_back_memory, is_on_gpu
 from gpu_rf.core.leaf_index import LeafRows, row_chunks
 from gpu_rf.data.inputs import as_targets
 from gpu_rf.data.targets import encode_labels
@@ -19,7 +19,7 @@ from gpu_rf.training.parameters import is_integer, refuse
 CELLS_AT_ONCE = 2**23
 
 
-@giving_back_memory()
+@gives_back_memory
 def proximities(
     forest: BaseForest, X: Any, queries: Any = None, *, n_neighbors: int = 10
 ) -> sparse.csr_array:

@@ -18,7 +18,7 @@ from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT, TrainingData
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import (
     as_matrix,
-    giving_back_memory,
+    gives_back_memory,
     is_on_gpu,
     take_columns,
     to_host,
@@ -80,7 +80,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.step = step
         self.min_features_to_select = min_features_to_select
 
-    @giving_back_memory()
+    @gives_back_memory
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run all rounds. The arguments are those of the forest's `fit`."""
         self._check_parameters()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Explainer, Matrix
-from gpu_rf.backends.selection import as_result, giving_back_memory, is_on_gpu
+from gpu_rf.backends.selection import as_result, gives_back_memory, is_on_gpu
 from gpu_rf.core.host_memory import require_room
 from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.core.votes import Voting
@@ -30,7 +30,7 @@ class ShapValues(NamedTuple):
     base_values: Any  # (rows,), or (rows, classes or outputs): the same in every row
 
 
-@giving_back_memory()
+@gives_back_memory
 def shap_values(forest: BaseForest, X: Any) -> ShapValues:
     """Exact path-dependent TreeSHAP values of a fitted forest, for whatever it can predict.
 
@@ -53,7 +53,7 @@ class ShapExplainer:
         self._n_columns = self._trees.n_classes or self._trees.n_outputs
         self._explainers: dict[str, Explainer] = {}
 
-    @giving_back_memory()
+    @gives_back_memory
     def __call__(self, X: Any) -> ShapValues:
         matrix = self._fitted.matrix(X)
         values = self._explain(matrix) if is_on_gpu(matrix) else self._explain_on_host(matrix, X)
@@ -61,6 +61,11 @@ class ShapExplainer:
         if not self._trees.n_classes and self._n_columns == 1:
             values, base_values = values.reshape(values.shape[:2]), base_values.ravel()
         return ShapValues(as_result(values, X), as_result(base_values, X))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is prepared on first use, which may lie on a GPU."""
+        kept = {name: value for name, value in vars(self).items() if name != "_plan"}
+        return kept | {"_explainers": {}}
 
     @cached_property
     def _plan(self) -> ShapPlan:

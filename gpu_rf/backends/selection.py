@@ -27,10 +27,9 @@ import os
 import re
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -41,6 +40,8 @@ from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.cuda.chunks import needing_room
 from gpu_rf.backends.interface import Backend, Matrix
 from gpu_rf.caller import warn
+
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 _NUMBERED = re.compile(r"cuda:([0-9]+)")
@@ -154,20 +155,24 @@ def take_columns(X: Any, columns: NDArray[np.intp]) -> Any:
         return gpu.export(gpu.take_columns(X, columns), X)
 
 
-@contextmanager
-def giving_back_memory() -> Iterator[None]:
-    """Return freed GPU memory to the driver on leaving. It decorates each public call.
+def gives_back_memory(call: Call) -> Call:
+    """Make a public call return its freed GPU memory to the driver as it ends.
 
-    CuPy's pool would otherwise keep it from PyTorch and from other processes.
+    CuPy's pool would otherwise keep that from PyTorch and from other processes.
     """
-    try:
-        yield
-    except (MemoryError, KeyboardInterrupt) as error:
-        # A notebook keeps its last traceback, and the frames in that hold arrays.
-        traceback.clear_frames(error.__traceback__)
-        raise
-    finally:
-        cupy_device.give_back_memory()
+
+    @wraps(call)
+    def call_and_give_back(*args: Any, **options: Any) -> Any:
+        try:
+            return call(*args, **options)
+        except (MemoryError, KeyboardInterrupt) as error:
+            # A notebook keeps its last traceback, and the frames in that hold arrays.
+            traceback.clear_frames(error.__traceback__)
+            raise
+        finally:
+            cupy_device.give_back_memory()
+
+    return cast(Call, call_and_give_back)
 
 
 def _open_gpus(indices: Sequence[int], max_memory: int | None) -> Backend:

@@ -18,9 +18,9 @@ def connected(scheduler: str | None) -> AbstractContextManager[Any]:
 
 @contextmanager
 def on_cluster(job: Job) -> Iterator[Job]:
-    """The job with its estimator's Dask twin. What the twin learns goes back to the estimator."""
+    """The job with its estimator as Dask's. What that learns goes back to the estimator."""
     from gpu_rf.dask import from_local
 
-    twin = from_local(job.estimator)
-    yield replace(job, estimator=twin)
-    job.estimator.__dict__ = vars(twin)
+    remote = from_local(job.estimator)
+    yield replace(job, estimator=remote)
+    job.estimator.__dict__ = vars(remote)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.backends.selection import giving_back_memory, to_host
+from gpu_rf.backends.selection import gives_back_memory, to_host
 from gpu_rf.core.host_codes import HostCodes, merge_summaries
 from gpu_rf.core.host_memory import require_host_memory
 from gpu_rf.core.sampler import Weights
@@ -118,7 +118,7 @@ def _matrix(part: Any, schema: Schema, dtype: str, device: str, weights: Weights
     return hide_weightless(matrix, weights)
 
 
-@giving_back_memory()
+@gives_back_memory
 def _summarise(
     part: Any, schema: Schema, dtype: str, placement: Placement, weights: Weights
 ) -> Summary:
@@ -133,7 +133,7 @@ def _merge(summaries: list[Summary]) -> Summary:
         return merge_summaries(summaries)
 
 
-@giving_back_memory()
+@gives_back_memory
 def _encode(
     part: Any, summary: Summary, schema: Schema, dtype: str, placement: Placement, weights: Weights
 ) -> NDArray[Any]:

@@ -135,18 +135,23 @@ class ExtraTreesRegressor(OnCluster, gpu_rf.ExtraTreesRegressor):
     _local = gpu_rf.ExtraTreesRegressor
 
 
-TWINS = (RandomForestClassifier, RandomForestRegressor, ExtraTreesClassifier, ExtraTreesRegressor)
+ON_CLUSTER = (
+    RandomForestClassifier,
+    RandomForestRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+)
 
 
 def from_local(estimator: BaseForest) -> Any:
     """The Dask estimator with these parameters and trees, to predict lazily or to add trees."""
     if isinstance(estimator, OnCluster):
         return copy.copy(estimator)
-    for kind in TWINS:
+    for kind in ON_CLUSTER:
         if type(estimator) in kind.__bases__:
             return _recast(estimator, kind)
     raise ValueError(
-        f"{type(estimator).__name__} has no Dask twin. A cluster grows random forests and extra "
+        f"{type(estimator).__name__} has no Dask version. A cluster grows random forests and extra "
         "trees, and does not keep each training row's leaves, as quantile forests need."
     )
 

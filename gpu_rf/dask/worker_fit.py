@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpu_rf.backends.interface import Backend
-from gpu_rf.backends.selection import giving_back_memory
+from gpu_rf.backends.selection import gives_back_memory
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.dask.allocator import reusing_memory
 from gpu_rf.dask.tasks import worker_backend
@@ -62,7 +62,7 @@ class WorkerFit:
         with self._working() as source:
             return self._scorer_after(source, n_kept, parts).scores()
 
-    @giving_back_memory()
+    @gives_back_memory
     def unload(self) -> None:
         with self._lock:
             self._source = self._scorer = None

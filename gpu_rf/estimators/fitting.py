@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.backends.selection import giving_back_memory
+from gpu_rf.backends.selection import gives_back_memory
 from gpu_rf.caller import warn
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.data.summary import declared_columns
@@ -34,7 +34,7 @@ from gpu_rf.training.validation import Validation
 SCORE_ATTRIBUTES = ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_")
 
 
-@giving_back_memory()
+@gives_back_memory
 def fit_estimator(
     estimator: Any,
     X: Any,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.interface import Backend, Matrix, Predictor
-from gpu_rf.backends.selection import GpuUnavailableError, as_result, giving_back_memory
+from gpu_rf.backends.selection import GpuUnavailableError, as_result, gives_back_memory
 from gpu_rf.core.host_memory import require_room
 from gpu_rf.core.leaf_index import leaf_dtype, row_chunks
 from gpu_rf.data.inputs import prediction_matrix
@@ -37,6 +37,9 @@ class PredictorCache:
         self._made_for: tuple[Forest, Placement] | None = None
         self._predictors: dict[str, tuple[Backend, Predictor]] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PredictorCache, (self.stored_device,)
 
     def reachable(self, placement: Placement) -> Placement:
         """`placement`, with "auto" for a stored device that can't be used here."""
@@ -96,7 +99,7 @@ class FittedForest(NamedTuple):
         """The backend for this matrix, and its predictor."""
         return self.predictors.get(self.forest, self.placement, matrix)
 
-    @giving_back_memory()
+    @gives_back_memory
     def predict(self, X: Any, walk: Walk) -> Any:
         """Run `walk` on a caller's X. The result is on X's device."""
         return as_result(self.walk(self.matrix(X), walk), X)

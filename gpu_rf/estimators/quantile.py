@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.interface import Backend, LeafIndex, Matrix, Predictor
-from gpu_rf.backends.selection import giving_back_memory, to_host
+from gpu_rf.backends.selection import gives_back_memory, to_host
 from gpu_rf.core.leaf_index import LeafRows, slackened
 from gpu_rf.core.sampler import Sampler, integer_weights
 from gpu_rf.estimators.prediction import FittedForest
@@ -51,7 +51,7 @@ class QuantileForestRegressor(RandomForestRegressor):
 
         return self._predict(X, find_quantiles)
 
-    @giving_back_memory()
+    @gives_back_memory
     def oob_quantiles(self, quantiles: ArrayLike) -> NDArray[np.float64]:
         """Each training row's quantiles by the trees that left it out, without its own target.
 

@@ -117,13 +117,13 @@ def _check_leaf_classes(forest: Forest) -> None:
     ascends = np.concatenate([[True], classes[1:] > classes[:-1]])
     ascends[firsts] = True
     require(ascends.all(), "a leaf's classes are out of order")
-    # A ballot is one leaf's classes of one output.
-    ballots = firsts
+    # Where each leaf's classes of each output start.
+    starts = firsts
     if forest.n_outputs > 1:
         outputs = np.searchsorted(np.cumsum(forest.output_classes), classes, "right")
-        ballots = np.union1d(firsts, np.flatnonzero(np.diff(outputs)) + 1)
-        require(len(ballots) == len(counts) * forest.n_outputs, "a leaf lacks an output")
-    totals = np.add.reduceat(weights, ballots, dtype=np.int64)
+        starts = np.union1d(firsts, np.flatnonzero(np.diff(outputs)) + 1)
+        require(len(starts) == len(counts) * forest.n_outputs, "a leaf lacks an output")
+    totals = np.add.reduceat(weights, starts, dtype=np.int64)
     require(totals.max() < 2**32, "a leaf's weight overflows")
 
 

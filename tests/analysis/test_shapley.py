@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from scipy import sparse
 from sklearn import ensemble
 from sklearn.exceptions import NotFittedError
 
+import gpu_rf
 from gpu_rf import (
     ExtraTreesRegressor,
     ParquetTable,
@@ -14,6 +17,7 @@ from gpu_rf import (
     shap_values,
 )
 from gpu_rf.analysis import shapley
+from gpu_rf.analysis.shapley import ShapExplainer
 from gpu_rf.backends.selection import is_on_gpu, to_host
 
 CPU = {"random_state": 0, "device": "cpu"}
@@ -176,3 +180,11 @@ def test_the_shap_package_plots_the_result(data, frame):
         labels = [label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()]
         pyplot.close()
         assert "kind" in labels[top]
+
+
+@pytest.mark.parametrize("placement", ["cpu", "cuda"])
+def test_an_explainer_pickles_after_use(emulated_cuda, placement):
+    X = np.random.default_rng(0).random((30, 3))
+    forest = gpu_rf.RandomForestRegressor(2, random_state=0, device=placement).fit(X, X[:, 0])
+    expected = (explainer := ShapExplainer(forest))(X)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(explainer))(X), expected)

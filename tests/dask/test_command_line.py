@@ -42,7 +42,7 @@ def test_a_warm_start_on_a_cluster(train, two_workers):
 
 def test_a_quantile_forest_is_refused(train, two_workers, capsys):
     assert train(f"--out m.npz --forest quantile --scheduler {two_workers.scheduler.address}") == 2
-    assert "no Dask twin" in capsys.readouterr().err
+    assert "no Dask version" in capsys.readouterr().err
 
 
 def test_an_address_with_no_scheduler_is_named(train, capsys):

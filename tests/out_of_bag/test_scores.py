@@ -47,8 +47,8 @@ def naive_score(case, found):
     if case.is_regression:
         return r2_score(y, found)
     classes = case.model.classes_ if y.shape[1] > 1 else [case.model.classes_]
-    ballots = np.hsplit(found, np.cumsum(list(map(len, classes)))[:-1])
-    picked = [own[votes.argmax(axis=1)] for own, votes in zip(classes, ballots, strict=True)]
+    by_output = np.hsplit(found, np.cumsum(list(map(len, classes)))[:-1])
+    picked = [own[votes.argmax(axis=1)] for own, votes in zip(classes, by_output, strict=True)]
     return (np.transpose(picked) == y).all(axis=1).mean()
 
 

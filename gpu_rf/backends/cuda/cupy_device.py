@@ -251,7 +251,8 @@ class CupyDevice:
             raise TypeError(
                 f"the array is on cuda:{array.data.device_id}, not on cuda:{self.index}"
             )
-        return array._c_contiguous  # `flags` would build an object for every argument.
+        # `flags` would build an object for every argument.
+        return array._c_contiguous
 
     def _memory(self, array: Any) -> Any:
         if not self._is_contiguous(array):
