@@ -28,7 +28,7 @@ ESTIMATORS: dict[tuple[str, Task], type] = {
     ("quantile", "regression"): gpu_rf.QuantileForestRegressor,
 }
 # These have options of their own.
-NOT_DERIVED = ("categorical_features", "warm_start", "verbose")
+NOT_DERIVED = ("categorical_features", "missing_values", "warm_start", "verbose")
 
 _COLUMNS: dict[str, Any] = {"multiple": True, "metavar": "COLUMN"}
 job_options = options.together(

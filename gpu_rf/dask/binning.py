@@ -32,6 +32,7 @@ from gpu_rf.data.inputs import (
 )
 from gpu_rf.data.schema import Schema
 from gpu_rf.data.summary import TableSummary, merge
+from gpu_rf.limits import MAX_LEVELS
 from gpu_rf.training.placement import Placement
 from gpu_rf.training.plan import Plan, Recipe, hide_weightless
 
@@ -51,7 +52,13 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
     else:
         own = _own_weights(client, weights, parts.rows)
         found = parts.map(_summarise_table, declared, device, own=own)
-        schema = submit(client, TableSummary.finish, merge_all(client, merge, found))
+        schema = submit(
+            client,
+            TableSummary.finish,
+            merge_all(client, merge, found),
+            MAX_LEVELS,
+            recipe.parameters["missing_values"],
+        )
         dtype = submit(client, getattr, schema, "dtype")
     sent = place(client, recipe)
     plan = submit(client, _plan, sent, schema, parts.shape, joined(client, y, y_parts), weights)

@@ -84,7 +84,7 @@ def training_matrix(schema: Schema, table: Tabular) -> Matrix:
         return ParquetRows(table, schema)
     if not isinstance(table, RowSource):
         return schema.matrix(table)
-    if not schema.kinds:
+    if not schema.kinds and not schema.missing_values:
         return table
     dtype = value_dtype(table.dtype)
     return ChangedRows(table, lambda _, chunk: schema.matrix(ArrayTable(chunk)), table.shape, dtype)

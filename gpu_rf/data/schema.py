@@ -21,6 +21,7 @@ from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import as_matrix, as_result, is_on_gpu, to_host
 from gpu_rf.core.values import infinity_error
 from gpu_rf.data.columns import Kind, Level, Levels, Numbers
+from gpu_rf.data.markers import Markers, as_markers, is_marked
 from gpu_rf.data.tables import ArrayTable, Table
 
 MOST_NAMES_SHOWN = 5
@@ -34,6 +35,7 @@ class Schema:
     # By categorical column, ascending: numbers in order, then text. A level's number is its place.
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
     dtype: str = "float32"  # "float64" if the training data needs it
+    missing_values: Mapping[int, Markers] = field(default_factory=dict)  # where a column has some
 
     @property
     def categorical(self) -> tuple[tuple[int, int], ...]:
@@ -60,6 +62,19 @@ class Schema:
                     f"X's {self.n_features:,} columns."
                 )
         return columns
+
+    def markers(self, missing_values: Any) -> dict[int, Markers]:
+        """The parameter `missing_values`, by column number."""
+        if not hasattr(missing_values, "keys"):
+            markers = as_markers(missing_values)
+            return dict.fromkeys(range(self.n_features), markers) if markers else {}
+        by_key = dict(missing_values)
+        found: dict[int, Markers] = {}
+        for column, given in zip(
+            self.columns(by_key, "missing_values"), by_key.values(), strict=True
+        ):
+            found[column] = as_markers(found.get(column, ()) + as_markers(given))
+        return {column: found[column] for column in sorted(found) if found[column]}
 
     def aligned(self, table: Table, owner: str = "the forest") -> Table:
         """The table with just this schema's columns, matched by name where both have names."""
@@ -100,6 +115,8 @@ class Schema:
                 narrow, matrix = matrix, np.empty(table.shape, np.float64, order="F")
                 matrix[:, :column] = narrow[:, :column]
             matrix[:, column] = numbers.values
+            if numbers.kind == "number" and (markers := self.missing_values.get(column)):
+                matrix[is_marked(numbers.values, markers), column] = np.nan
         return matrix
 
     def level_arrays(self) -> dict[int, NDArray[Any]]:
@@ -119,7 +136,7 @@ class Schema:
 
     @cached_property
     def _takes_numbers(self) -> bool:
-        return set(self.kinds.values()) <= {"category", "empty"}
+        return not self.missing_values and set(self.kinds.values()) <= {"category", "empty"}
 
     @cached_property
     def _column_of(self) -> dict[str, int]:

@@ -22,12 +22,21 @@ class TableSummary:
     outline: Schema  # with no levels yet
     counts: dict[int, Counter[Level]]  # by categorical column: the rows of each level
 
-    def finish(self, max_levels: int = MAX_LEVELS) -> Schema:
+    def finish(self, max_levels: int = MAX_LEVELS, missing_values: Any = None) -> Schema:
+        markers = self.outline.markers(missing_values)
+        for column in self.counts.keys() & markers.keys():
+            for marker in markers[column]:
+                self.counts[column].pop(marker, None)
         levels = {
             column: tuple(_first_in_order(_most_frequent(counts, max_levels), max_levels))
             for column, counts in sorted(self.counts.items())
         }
-        return replace(self.outline, kinds=dict(sorted(self.outline.kinds.items())), levels=levels)
+        return replace(
+            self.outline,
+            kinds=dict(sorted(self.outline.kinds.items())),
+            levels=levels,
+            missing_values=markers,
+        )
 
 
 def summarise(

@@ -51,6 +51,9 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
     categorical_features : array-like or None, default=None
         The names, numbers or mask of more columns to read as categories. A frame's text and
         categorical columns always are.
+    missing_values : number, str, list, dict or None, default=None
+        Values of the features that mean no value, such as -999 or "unknown". A dict is by column
+        name or number.
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes every row once.
     max_samples : int, float or None, default=None
@@ -127,6 +130,7 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         ccp_alpha: float = 0.0,
         monotonic_cst: Any = None,
         categorical_features: Any = None,
+        missing_values: Any = None,
         bootstrap: bool = True,
         max_samples: float | None = None,
         class_weight: Any = None,

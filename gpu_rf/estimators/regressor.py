@@ -43,6 +43,7 @@ class RandomForestRegressor(RegressorMixin, BaseForest):
         ccp_alpha: float = 0.0,
         monotonic_cst: Any = None,
         categorical_features: Any = None,
+        missing_values: Any = None,
         bootstrap: bool = True,
         max_samples: float | None = None,
         oob_score: bool | Callable[..., float] = False,

@@ -112,6 +112,7 @@ _COLUMNS_FIELDS = {
     "kinds": Field("kinds", BY_COLUMN),
     "levels": Field("levels", TUPLE_BY_COLUMN),
     "dtype": Field("dtype"),
+    "missing_values": Field("missing_values", TUPLE_BY_COLUMN, if_absent={}),
 }
 COLUMNS = Record("table of columns", Schema, _COLUMNS_FIELDS)
 

@@ -78,7 +78,9 @@ class Recipe:
         else:
             table = training_table(X, device, declared)
         weights = as_weights(sample_weight, table.shape[0])
-        schema = kept or summarise_table(table, declared, weights).finish()
+        schema = kept or summarise_table(table, declared, weights).finish(
+            missing_values=self.parameters["missing_values"]
+        )
         matrix = training_matrix(schema, table)
         return self.plan_with(schema, matrix.shape[0], y, weights), matrix
 
