@@ -97,21 +97,26 @@ class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
         """
         return self._predict(X, lambda predictor, matrix: predictor.predict_trees(matrix))
 
-    def to_sklearn(self, *, float32_rows: bool = False) -> Any:
+    def to_sklearn(self, *, float32_rows: bool = False, markers_as_nan: bool = False) -> Any:
         """scikit-learn's forest of the same name, with these trees. It does not need gpu-rf.
 
         scikit-learn rounds X to float32, so thresholds that need float64 are refused, unless
-        `float32_rows` says that X will be float32 anyway.
+        `float32_rows` says that X will be float32 anyway. Numbers in `missing_values` are
+        refused too, unless `markers_as_nan` says that X will have NaN in their place.
         """
-        return to_sklearn(self, float32_rows=float32_rows)
+        return to_sklearn(self, float32_rows=float32_rows, markers_as_nan=markers_as_nan)
 
     def to_onnx(self, *, dtype: DTypeLike = np.float64) -> Any:
         """An `onnx.ModelProto` that takes rows of `dtype`. It needs the `onnx` extra."""
         return to_onnx(self, dtype=dtype)
 
-    def to_treelite(self) -> Any:
-        """A `treelite.Model`. It needs the `treelite` extra."""
-        return to_treelite(self)
+    def to_treelite(self, *, markers_as_nan: bool = False) -> Any:
+        """A `treelite.Model`. It needs the `treelite` extra.
+
+        Numbers in `missing_values` are refused, unless `markers_as_nan` says that X will have NaN
+        in their place, as the result of `export_matrix` has.
+        """
+        return to_treelite(self, markers_as_nan=markers_as_nan)
 
     def export_matrix(self, X: Any) -> NDArray[np.float64]:
         """A frame or dense array on the host, as the ONNX and Treelite models take it."""

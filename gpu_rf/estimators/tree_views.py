@@ -120,9 +120,11 @@ class TreeView:
         """The tree's rules, down to `max_depth`, naming up to `max_levels` levels of a set."""
         return tree_text(self._model, max_depth, max_levels)
 
-    def to_sklearn(self, *, float32_rows: bool = False) -> Any:
+    def to_sklearn(self, *, float32_rows: bool = False, markers_as_nan: bool = False) -> Any:
         """A plain scikit-learn tree, on the terms of the forest's `to_sklearn`."""
-        return to_sklearn(self._alone, float32_rows=float32_rows, as_tree=True)
+        return to_sklearn(
+            self._alone, float32_rows=float32_rows, markers_as_nan=markers_as_nan, as_tree=True
+        )
 
     def fit(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("This is a view of a fitted forest's tree. Fit a clone of it instead.")

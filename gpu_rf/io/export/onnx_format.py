@@ -10,6 +10,7 @@ from gpu_rf.core.votes import cast_votes
 from gpu_rf.forest import NO_RANK, Forest
 from gpu_rf.inspection.model import Model
 from gpu_rf.io.export.leaves import library
+from gpu_rf.io.export.markers import numeric_markers
 
 ML_DOMAIN = "ai.onnx.ml"
 OPSETS = {"": 21, ML_DOMAIN: 5}
@@ -31,6 +32,8 @@ def to_onnx(estimator: Any, *, dtype: DTypeLike = np.float64) -> Any:
     forest, graph = model.forest, _Graph()
     graph.add_input("X", dtype, forest.n_features)
     columns = graph.add("Cast", "X", to=graph.onnx.TensorProto.DOUBLE)
+    if markers := numeric_markers(estimator.schema_, np.dtype(dtype)):
+        columns = _add_markers_as_nan(graph, columns, markers, forest.n_features)
     if model.levels:
         columns, forest = _add_rank_columns(graph, model, columns, np.dtype(dtype))
 
@@ -120,6 +123,18 @@ def _copies(counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.in
     """For `counts` copies of each item: which item, and which copy of it."""
     items = np.repeat(np.arange(len(counts)), counts)
     return items, np.arange(len(items)) - (np.cumsum(counts) - counts)[items]
+
+
+def _add_markers_as_nan(
+    graph: "_Graph", columns: str, markers: dict[int, NDArray[Any]], n_features: int
+) -> str:
+    # Row k holds each column's marker k, or NaN, which equals nothing.
+    table = np.full((max(map(len, markers.values())), n_features), np.nan)
+    for feature, numbers in markers.items():
+        table[: len(numbers), feature] = numbers
+    for row in table:
+        columns = graph.add("Where", graph.add("Equal", columns, row), np.array(np.nan), columns)
+    return columns
 
 
 def _add_rank_columns(

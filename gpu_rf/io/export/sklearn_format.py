@@ -18,18 +18,27 @@ from gpu_rf.forest import Forest
 from gpu_rf.inspection.model import Model
 from gpu_rf.io.export import sklearn_private
 from gpu_rf.io.export.leaves import by_output, check_averaged, leaf_values
+from gpu_rf.io.export.markers import check_no_markers
 
 _MAX_LEVELS = 255
 # How a schema spells a level that is a time.
 _TIME_LEVEL = re.compile(r"((zoned )?datetime|duration|time) -?\d+")
 
 
-def to_sklearn(estimator: Any, *, float32_rows: bool = False, as_tree: bool = False) -> Any:
+def to_sklearn(
+    estimator: Any,
+    *,
+    float32_rows: bool = False,
+    markers_as_nan: bool = False,
+    as_tree: bool = False,
+) -> Any:
     """What an estimator's `to_sklearn` does. `as_tree` gives a forest's only tree."""
     model = Model.of(estimator)
     forest = model.forest
     check_averaged(model, "scikit-learn")
     _check_columns(model, estimator.schema_.kinds)
+    if not markers_as_nan:
+        check_no_markers(model, estimator.schema_, "scikit-learn")
     with np.errstate(over="ignore"):
         if not float32_rows and (forest.threshold.astype(np.float32) != forest.threshold).any():
             raise ValueError(

@@ -9,6 +9,7 @@ from gpu_rf.forest import Forest
 from gpu_rf.inspection.level_sets import LevelSets
 from gpu_rf.inspection.model import Model
 from gpu_rf.io.export.leaves import MAX_CELLS, check_averaged, leaf_values, library
+from gpu_rf.io.export.markers import check_no_markers
 
 _ON_NUMBER, _ON_SET = 1, 2
 _LESS_THAN = 2
@@ -16,11 +17,13 @@ _LESS_THAN = 2
 _LEVEL_LIMIT = 2**24
 
 
-def to_treelite(estimator: Any) -> Any:
+def to_treelite(estimator: Any, *, markers_as_nan: bool = False) -> Any:
     """A float64 `treelite.Model`. It predicts (rows, outputs, classes), or 1 for the classes."""
     library("treelite")
     model = Model.of(estimator)
     check_averaged(model, "Treelite")
+    if not markers_as_nan:
+        check_no_markers(model, estimator.schema_, "Treelite")
     forest, numbers = model.forest, _level_numbers(model)
     if model.levels:
         _check_set_sizes(forest)
