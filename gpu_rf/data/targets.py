@@ -1,6 +1,7 @@
 """Turn y into what the backends take: class indices, or finite float64 values."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -57,6 +58,9 @@ def encode_outputs(
         encoded = [y.encoded()]
     else:
         encoded = [encode_labels(output) for output in y.reshape(len(y), -1).T]
+        if y.dtype == object:
+            classes, indices = zip(*encoded, strict=True)
+            encoded = list(zip(_in_plain_dtypes(classes), indices, strict=True))
     if known is not None:
         encoded = [_among(labels, *found) for labels, found in zip(known, encoded, strict=True)]
     classes, indices = zip(*encoded, strict=True)
@@ -96,6 +100,25 @@ def check_counts(targets: NDArray[np.float64], weights: NDArray[np.float64] | No
         raise ValueError(
             "Sum of y is not strictly positive which is necessary for Poisson regression."
         )
+
+
+def _in_plain_dtypes(classes: Sequence[Labels]) -> Sequence[Labels]:
+    """Give each output's classes a NumPy dtype, if they are numbers held as Python objects.
+
+    Nullable and extension dtypes arrive so, and scikit-learn's metrics refuse such arrays.
+    """
+    plain = list(map(_in_plain_dtype, classes))
+    # Predictions share one array, in which a float would round a large integer.
+    is_exact = np.concatenate(plain).tolist() == np.concatenate(classes).tolist()
+    return plain if is_exact else classes
+
+
+def _in_plain_dtype(labels: Labels) -> Labels:
+    if not all(isinstance(label, Real | Decimal | np.bool_) for label in labels):
+        return labels
+    values = [int(label) if isinstance(label, Decimal) else label for label in labels]
+    fits_unsigned = values[0] >= 0 and isinstance(values[-1], int) and 2**63 <= values[-1] < 2**64
+    return np.array(values, np.uint64 if fits_unsigned else None)
 
 
 def _among(known: Labels, classes: Labels, indices: ClassIndices) -> tuple[Labels, ClassIndices]:
@@ -164,7 +187,7 @@ def _check_classes(classes: Labels) -> None:
 def _check_label(label: Any) -> None:
     if label is None or label != label:
         raise ValueError("Input y contains NaN or None. Drop the rows that have no label.")
-    if isinstance(label, Real) and not isinstance(label, Integral):
+    if isinstance(label, Real | Decimal) and not isinstance(label, Integral):
         if np.isinf(float(label)):
             raise ValueError("Input y contains infinity.")
         if label % 1:
