@@ -114,6 +114,12 @@ dialect_options = together(
     option("--skip-rows", **_COUNT, help="Lines above the header."),
     option("--skip-footer", **_COUNT, help="Rows below the data, such as totals."),
     option("--header/--no-header", default=True, help="With none, names are column1, column2..."),
+    option("--footer/--no-footer", default=True, help="With none, a last row of sums is data."),
+    option(
+        "--quotes",
+        type=click.Choice(["doubled", "backslash", "none"]),
+        help="How a quote is written inside a quoted cell. With none, no cell is quoted.",
+    ),
     option("--decimal", **_CHARACTER, default=".", help="The decimal mark. [default: .]"),
     option("--thousands", **_CHARACTER, help="The mark between groups of three digits."),
     option("--missing", multiple=True, help="Text that means no value. Repeatable."),

@@ -1,18 +1,14 @@
 """Parquet files as one table that is read a chunk at a time. It needs the extra `parquet`."""
 
 import copy
-import glob
-import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
-from itertools import takewhile
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-FilePath = str | os.PathLike[str]
+from gpu_rf.data.parts import FilePath, find_parts
 
 
 class ParquetTable:
@@ -24,7 +20,7 @@ class ParquetTable:
     ----------
     source : path or list of paths
         A file, a folder, a glob pattern or a list of files. Rows come in the order of the list, or
-        else of the sorted paths. Folders named like `year=2024` give columns.
+        else of the paths, with `part.2` before `part.10`. Folders like `year=2024` give columns.
     columns : list of str or None, default=None
         The features. None is every column, except a pandas index.
     """
@@ -122,35 +118,11 @@ def named_columns(X: Any, *arguments: Any) -> tuple[Any, ...]:
 def _open(source: FilePath | Sequence[FilePath]) -> Any:
     if not find_spec("pyarrow"):
         raise ModuleNotFoundError("ParquetTable needs an extra. Run: pip install 'gpu-rf[parquet]'")
-    import pyarrow as pa
-    from pyarrow import dataset
+    from gpu_rf.data.parquet_dataset import open_dataset
 
-    paths: str | list[str]
-    if not isinstance(source, str | os.PathLike):
-        paths = [os.path.abspath(path) for path in source]
-        folder = os.path.commonpath([os.path.dirname(path) for path in paths] or ["/"])
-        # The files may all lie in one partition.
-        while "=" in os.path.basename(folder):
-            folder = os.path.dirname(folder)
-    elif os.path.exists(source):
-        paths = os.path.abspath(source)
-        folder = paths if os.path.isdir(paths) else os.path.dirname(paths)
-    else:
-        pattern = os.path.abspath(source)
-        found = filter(os.path.isfile, glob.glob(pattern, recursive=True))
-        # As in a folder, markers such as _SUCCESS are not data.
-        paths = sorted(path for path in found if not os.path.basename(path).startswith("_"))
-        folder = str(Path(*takewhile(lambda part: glob.escape(part) == part, Path(pattern).parts)))
-    files = dataset.dataset(paths, partitioning="hive", partition_base_dir=folder)
-    if not files.files:
+    if not (parts := find_parts(source)):
         raise FileNotFoundError(f"There is no Parquet file at {source!r}.")
-    # A dataset takes the columns of its first file alone, and the types too.
-    schemas = [files.schema, *(file.physical_schema for file in files.get_fragments())]
-    try:
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
-        raise ValueError(f"The Parquet files disagree about a column: {error}") from None
-    files = dataset.dataset(paths, schema, partitioning="hive", partition_base_dir=folder)
+    files = open_dataset(parts)
     if not files.count_rows():
         raise ValueError(f"The Parquet files at {source!r} have no rows.")
     return files

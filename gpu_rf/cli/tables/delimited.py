@@ -1,126 +1,156 @@
-"""CSV and TSV. Every cell is read as text, so that no guess of a type can change it."""
+"""CSV and TSV, parsed by pyarrow. Every cell is read as text, so that no guess can change it."""
 
-import codecs
 import csv
-import io
 import mmap
-import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpu_rf.cli.tables.dialect import Dialect, listed, loose, tidy
+from gpu_rf.cli.tables import lines, totals
+from gpu_rf.cli.tables.dialect import Dialect, listed
+from gpu_rf.cli.tables.header import check_header, delimiter_of, is_value
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-DELIMITERS = ",;\t|"
 HEAD_LINES = 40
 # The reader takes this much at a time, and a row must fit.
 BLOCK_BYTES = 2**22
-TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+
+
+class EmptyFileError(ValueError):
+    """A file has not even a header."""
 
 
 class DelimitedFile:
-    """`expected` are names that the header should have. They only serve to explain a fault."""
+    """One CSV. With `is_part`, rows of empty cells at its end are data, since more may follow."""
 
-    def __init__(self, path: Path, dialect: Dialect, expected: Sequence[str]) -> None:
-        self._path, self._dialect = path, dialect
-        self._bad_rows: list[Any] = []
-        self._encoding = codecs.lookup(dialect.encoding).name
+    def __init__(
+        self, path: Path, dialect: Dialect, expected: Sequence[str], is_part: bool = False
+    ) -> None:
+        self._path, self._dialect, self._is_part = path, dialect, is_part
+        self._n_misfits = 0
         with self._explaining():
-            skipped, self._head = self._read_head()
-            self._delimiter = dialect.delimiter or _delimiter_of(self._head)
-            rows = _rows(self._head, self._delimiter)
-            fields = [tidy(field) for field in next(rows)]
-            self._header_hint = self._find_header(expected, skipped) if dialect.header else ""
-        self._skipped = skipped + (rows.line_num if dialect.header else 0)
-        self._block_bytes = max(BLOCK_BYTES, 16 * max(map(len, self._head)))
-        if not dialect.header:
-            first_row = listed(fields)
-            fields = [f"column{number}" for number in range(1, len(fields) + 1)]
-            if absent := [name for name in expected if loose(name) not in fields]:
-                raise ValueError(
-                    f"{path} has no column {listed(absent, 3)}. With --no-header they are column1 "
-                    f"to {fields[-1]}, since the first row reads {first_row}. If that is no data, "
-                    "see --skip-rows."
-                )
-        elif self._header_hint:
-            raise ValueError(f"{path} does not begin with its header. {self._header_hint}")
-        elif expected and not {*map(loose, expected)} & {*map(loose, fields)}:
-            raise ValueError(
-                f"{path} has no column {listed(expected, 3)}. Its header reads {listed(fields)}. "
-                "If that is no header, see --skip-rows, --no-header and --delimiter."
-            )
-        if repeated := [name for name, n in Counter(fields).items() if name and n > 1]:
+            text = enumerate(lines.read_lines(path, dialect.encoding))
+            top = next(((n, line) for n, line in text if self._may_start(n, line)), None)
+            if top is None:
+                raise EmptyFileError(f"{path} is empty.")
+            above, head = top[0], [top[1], *(line for _, line in islice(text, HEAD_LINES))]
+            if "\0" in head[0]:
+                raise UnicodeError
+            self._dialect = replace(dialect, delimiter=delimiter_of(head, dialect))
+            first = next(lines.read_rows(path, self._dialect, above))
+            lines.check_quotes(first, len(first.cells), self._dialect)
+        self._n_above = above + len(first.text) * dialect.header
+        self._block_bytes = max(BLOCK_BYTES, 16 * max(map(len, head)))
+        names = check_header(path, above, head, dialect, expected)
+        if repeated := [name for name, n in Counter(names).items() if name and n > 1]:
             raise ValueError(f"{path} has several columns named {listed(repeated)}. Rename them.")
-        self.columns = [name or f"column{i}" for i, name in enumerate(fields, 1)]
-        self.unnamed = [self.columns[i] for i, name in enumerate(fields) if not name]
+        # A row may well equal a header of numbers, or one of a single word.
+        is_unique = dialect.header and not all(map(is_value, names[1:]))
+        self._header = first.cells if is_unique else []
+        self.columns = [name or f"column{i}" for i, name in enumerate(names, 1)]
+        self.unnamed = [self.columns[i] for i, name in enumerate(names) if not name]
 
     def whole(self, columns: Sequence[str]) -> pa.Table:
-        with self._explaining(), self._open() as stream:
-            table = pyarrow.csv.read_csv(stream, *self._options(self._may_have_quotes()))
-        return pa.concat_tables([table[:0], *self._without_footer([table])]).select(columns)
+        return pa.concat_tables(self._read(None)).select(columns)
 
     def pieces(self, columns: Sequence[str], n_rows: int) -> Iterator[pa.Table]:
-        with self._explaining(), self._open() as stream:
-            batches = pyarrow.csv.open_csv(stream, *self._options(has_quotes=True))
-            for table in self._without_footer(_gathered(batches, n_rows)):
-                chosen = table.select(columns)
-                yield from (chosen[at : at + n_rows] for at in range(0, len(table), n_rows))
+        for table in self._read(n_rows):
+            chosen = table.select(columns)
+            yield from (chosen[at : at + n_rows] for at in range(0, len(table), n_rows))
 
-    def _open(self) -> pa.NativeFile:
-        return pa.input_stream(str(self._path), COMPRESSIONS.get(self._path.suffix.lower()))
+    def _may_start(self, number: int, line: str) -> bool:
+        return number >= self._dialect.skip_rows and bool(line.strip())
+
+    def _read(self, n_rows: int | None) -> Iterator[pa.Table]:
+        """Yield the rows above the footer, about `n_rows` at a time, and at least one table."""
+        dialect, n_given, self._n_misfits = self._dialect, 0, 0
+        held = pa.schema(dict.fromkeys(self.columns, pa.string())).empty_table()
+        with self._explaining():
+            for table in self._parse(n_rows):
+                # The last rows wait until it is known that they are no footer.
+                held = pa.concat_tables([held, table])
+                n_ready = _n_rows_in_use(held) - dialect.skip_footer - totals.WINDOW - 1
+                if n_ready > 0 and n_rows:
+                    yield held[:n_ready]
+                    held, n_given = held[n_ready:], n_given + n_ready
+            if self._n_misfits:
+                held = held[: max(self._n_rows - n_given, 0)]
+            elif dialect.skip_footer:
+                held = held[: max(_n_rows_in_use(held) - dialect.skip_footer, 0)]
+        n_used = _n_rows_in_use(held)
+        last = held[max(n_used - totals.WINDOW - 1, 0) : n_used]
+        if dialect.footer and totals.ends_in_totals(last, len(last) == n_given + n_used, dialect):
+            raise self._totals_fault(n_given + n_used)
+        if n_used < len(held) and dialect.footer and not self._is_part:
+            warnings.warn(
+                f"Leaving out {len(held) - n_used:,} row(s) of empty cells at the end of "
+                f"{self._path}. If they are data, pass --no-footer.",
+                stacklevel=1,
+            )
+            held = held[:n_used]
+        yield held
+
+    def _parse(self, n_rows: int | None) -> Iterator[pa.Table]:
+        has_quotes = self._dialect.quotes != "none" and (bool(n_rows) or self._may_have_quotes())
+        options = self._options(has_quotes)
+        # pyarrow refuses a file that ends with its header.
+        if not any(
+            islice(lines.read_lines(self._path, self._dialect.encoding), self._n_above, None)
+        ):
+            return
+        with lines.open_bytes(self._path) as stream:
+            if n_rows:
+                tables = _gathered(pyarrow.csv.open_csv(stream, *options), n_rows)
+            else:
+                tables = iter([pyarrow.csv.read_csv(stream, *options)])
+            for table in tables:
+                if (
+                    self._n_misfits
+                    or self._has_header(table)
+                    or (has_quotes and _has_breaks(table))
+                ):
+                    _ = self._n_rows
+                yield table
+
+    @cached_property
+    def _n_rows(self) -> int:
+        """Count the rows line by line. It is slow, so it waits until pyarrow's are in doubt."""
+        rows = lines.read_rows(self._path, self._dialect, self._n_above)
+        return lines.count_rows(rows, len(self.columns), self._header, self._dialect)
 
     def _may_have_quotes(self) -> bool:
         """Below the header. With none, the reader need not scan for the ends of rows in series."""
-        if self._path.suffix.lower() in COMPRESSIONS or self._encoding != "utf-8":
+        if self._path.suffix.lower() in lines.COMPRESSIONS or self._dialect.encoding != "utf-8":
             return True
         with self._path.open(encoding="latin-1", newline="") as file:
-            start = sum(map(len, islice(file, self._skipped)))
+            start = sum(map(len, islice(file, self._n_above)))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 return content.find(b'"', start) >= 0
-
-    def _read_head(self) -> tuple[int, list[str]]:
-        """The number of lines above the table, and its first lines."""
-        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
-        with io.TextIOWrapper(self._open(), encoding, newline="") as text:
-            for number, line in enumerate(text):
-                if number >= self._dialect.skip_rows and line.strip():
-                    return number, [line, *islice(text, HEAD_LINES)]
-        raise ValueError(f"{self._path} is empty.")
-
-    def _find_header(self, expected: Sequence[str], skipped: int) -> str:
-        """Advice, if a later line looks more like the header than the first does."""
-        wanted, best, advice = set(map(loose, expected)), (0, 0), ""
-        for number, line in enumerate(self._head):
-            delimiter = self._dialect.delimiter or _delimiter_of([line])
-            fields = {loose(field) for field in next(_rows([line], delimiter), [])} - {""}
-            likeness = len(wanted & fields), len(fields)
-            if number == 0 and likeness[0]:
-                return ""
-            if likeness[0] and likeness > best:
-                best, above = likeness, skipped + number
-                advice = f"That seems to be on line {above + 1}: pass --skip-rows {above}."
-        return advice
 
     def _options(self, has_quotes: bool) -> tuple[Any, ...]:
         read = pyarrow.csv.ReadOptions(
             column_names=self.columns,
-            skip_rows=self._skipped,
-            encoding=self._encoding,
+            skip_rows=self._n_above,
+            encoding=self._dialect.encoding,
             block_size=self._block_bytes,
         )
         parse = pyarrow.csv.ParseOptions(
-            delimiter=self._delimiter,
+            delimiter=self._dialect.delimiter,
+            quote_char=has_quotes and '"',
+            escape_char=self._dialect.quotes == "backslash" and "\\",
             newlines_in_values=has_quotes,
             # In a single column, an empty line is a missing value.
             ignore_empty_lines=len(self.columns) > 1,
-            invalid_row_handler=self._on_bad_row,
+            invalid_row_handler=self._on_misfit,
         )
         convert = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(self.columns, pa.string()),
@@ -129,75 +159,51 @@ class DelimitedFile:
         )
         return read, parse, convert
 
-    def _on_bad_row(self, row: Any) -> str:
-        if not row.text.replace(self._delimiter, "").strip():
-            return "skip"
-        self._bad_rows.append(row)
-        return "error"
+    def _on_misfit(self, row: Any) -> str:
+        """A row of another width may be blank, or part of the footer."""
+        if row.text.replace(self._dialect.delimiter, "").strip():
+            self._n_misfits += 1
+        return "skip" if self._n_misfits <= self._dialect.skip_footer else "error"
 
-    def _without_footer(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """Rows are held back until it is known that they are neither the footer nor blank."""
-        held = None
-        for table in tables:
-            if held is not None:
-                table = pa.concat_tables([held, table])
-            n_ready = max(_n_rows_in_use(table) - self._dialect.skip_footer - 1, 0)
-            if n_ready:
-                yield table[:n_ready]
-            held = table[n_ready:]
-        if held is not None and (n_rows := _n_rows_in_use(held) - self._dialect.skip_footer) > 0:
-            self._check_last_row([column[n_rows - 1].as_py() for column in held.columns])
-            yield held[:n_rows]
+    def _has_header(self, table: pa.Table) -> bool:
+        pairs = zip(table.columns[1:], self._header[1:], strict=False)
+        return bool(self._header) and all(pc.index(c, n).as_py() >= 0 for c, n in pairs if n)
 
-    def _check_last_row(self, cells: list[str | None]) -> None:
-        last = cells[-1] or ""
-        if last.endswith(("\n", "\r")) and last.count(self._delimiter) >= len(cells) - 1:
-            raise ValueError(f"{self._path} has a quote that is never closed, at {last[:40]!r}.")
-        first = next(filter(None, cells), "").strip()
-        # Where other rows have that word too, it is a value.
-        if TOTALS.fullmatch(first) and sum(first in line for line in self._head[1:-1]) == 0:
-            raise ValueError(
-                f"{self._path} ends with a row of totals ({first!r}). Pass --skip-footer "
-                f"{self._dialect.skip_footer + 1}, or move that row up if it is data."
-            )
+    def _totals_fault(self, n_rows: int) -> ValueError:
+        rows = lines.read_rows(self._path, self._dialect, self._n_above)
+        width = len(self.columns)
+        row = next(islice((r for r in rows if (len(r.cells) or 1) == width), n_rows - 1, None))
+        n_skipped = self._dialect.skip_footer
+        return ValueError(
+            f"{self._path} seems to end with a row of totals, on line {row.line:,}: "
+            f"{row.text[0].rstrip()[:200]!r}. Pass --skip-footer {n_skipped + 1}, or --no-footer "
+            "if it is data."
+        )
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
-            yield
-        except (pa.ArrowInvalid, UnicodeError, csv.Error, OSError) as error:
+            try:
+                yield
+            except pa.ArrowInvalid:
+                _ = self._n_rows
+                raise
+        except lines.LineError as error:
+            raise ValueError(f"{self._path} {error}") from None
+        except UnicodeError:
+            fault = lines.encoding_fault(self._path, self._dialect.encoding)
+            raise ValueError(f"{self._path} {fault}") from None
+        except (pa.ArrowInvalid, csv.Error, OSError) as error:
             if getattr(error, "errno", None):
                 raise
-            raise ValueError(f"{self._path} {self._fault(error)}") from None
-
-    def _fault(self, error: Exception) -> str:
-        if self._bad_rows:
-            row = self._bad_rows[0]
-            return (
-                f"has {row.expected_columns} columns, split at {self._delimiter!r}, but this row "
-                f"has {row.actual_columns}: {row.text[:200]!r}. Mend the row, or see --delimiter "
-                "and --skip-rows."
-            )
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            return f"is not {self._encoding} text. Name its encoding, as in --encoding cp1252."
-        if "Empty CSV" in str(error) or "Could not skip" in str(error):
-            return "has no rows."
-        return f"can't be read as a table: {error}"
+            raise ValueError(f"{self._path} can't be read as a table: {error}") from None
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> Any:
-    csv.field_size_limit(2**31 - 1)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-
-
-def _delimiter_of(lines: Sequence[str]) -> str:
-    """The one that splits most lines as it does the first, and then into most fields."""
-
-    def merit(delimiter: str) -> tuple[int, int]:
-        widths = [len(row) for row in _rows(lines, delimiter)]
-        return (widths.count(widths[0]), widths[0]) if widths[0] > 1 else (0, 0)
-
-    return max(DELIMITERS, key=merit)
+def _has_breaks(table: pa.Table) -> bool:
+    """Whether the cells have what a misread quote leaves: a line break, or a backslash."""
+    chunks = chain.from_iterable(column.chunks for column in table.columns)
+    texts = (bytes(chunk.buffers()[2] or b"") for chunk in chunks)
+    return any(b"\n" in t or b"\r" in t or (b"\\" in t and b'"' in t) for t in texts)
 
 
 def _gathered(batches: Iterable[pa.RecordBatch], n_rows: int) -> Iterator[pa.Table]:

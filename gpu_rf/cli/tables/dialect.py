@@ -14,6 +14,8 @@ class Dialect:
     skip_rows: int = 0
     skip_footer: int = 0
     header: bool = True
+    footer: bool = True  # whether the last row may be totals
+    quotes: str | None = None  # None: doubled, unless a quoted cell seems to hold rows
     decimal: str = "."
     thousands: str | None = None
     missing: tuple[str, ...] = ()  # further texts that mark a missing value, in any column

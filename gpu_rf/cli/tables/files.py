@@ -1,19 +1,19 @@
 """Find the files that DATA names, and read their cells."""
 
-import glob
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_rf.cli.tables.delimited import DelimitedFile
-from gpu_rf.cli.tables.dialect import Dialect, listed
+from gpu_rf.cli.tables.delimited import DelimitedFile, EmptyFileError
+from gpu_rf.cli.tables.dialect import Dialect, find_columns, listed, loose
 from gpu_rf.cli.tables.parquet import ParquetFiles
+from gpu_rf.data.parts import Part, find_parts, is_data, is_parquet
 
-PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 UNREAD_SUFFIXES = (".zip", ".xz", ".xls", ".xlsx", ".ods", ".json", ".jsonl", ".npy", ".feather")
 
 
@@ -28,46 +28,89 @@ class TableFile(Protocol):
 
 
 def data_files(data: str) -> list[Path]:
-    """A file, the files under a folder, or those that match a glob, in the order of their paths."""
-    path = Path(data)
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        files = [file for file in path.rglob("*") if _is_data_of(path, file)]
-    elif path.exists():
-        raise ValueError(f"{data} is not a regular file. Save the data to a file first.")
-    else:
-        files = list(map(Path, glob.glob(data, recursive=True)))
-    if not (files := sorted(filter(Path.is_file, files))):
-        raise ValueError(f"No file was found at {data}.")
-    return files
+    """A file, the files under a folder, or those that match a glob, in the order of their rows."""
+    return [part.path for part in _parts(data)]
 
 
 def check_apart(output: Path, data: str) -> None:
-    if Path(data).is_dir() and _is_data_of(Path(data).resolve(), output.resolve()):
+    folder, path = Path(data).resolve(), output.resolve()
+    if folder.is_dir() and path.is_relative_to(folder) and is_data(path.relative_to(folder)):
         raise ValueError(
             f"{output} is in {data}, so the next run would read it as data. Put it elsewhere."
         )
 
 
-def _is_data_of(folder: Path, path: Path) -> bool:
-    """Spark and Hive leave markers and checksums beside the data."""
-    return path.is_relative_to(folder) and all(
-        part[0] not in "._" for part in path.relative_to(folder).parts
-    )
-
-
 def open_table(data: str, dialect: Dialect, expected: Sequence[str] = ()) -> TableFile:
-    files = data_files(data)
-    suffix = files[0].suffix.lower()
-    if suffix in UNREAD_SUFFIXES:
-        raise ValueError(f"{data} is a {suffix} file. Give CSV, TSV, Parquet or .npz.")
-    is_whole = files == [Path(data)]
-    if suffix not in (*PARQUET_SUFFIXES, ".npz") and is_whole:
-        return DelimitedFile(files[0], dialect, expected)
+    """`expected` are names that the table should have, by which a CSV's header is known."""
+    parts = _parts(data)
+    paths = {_format(part.path): part.path for part in parts}
+    if len(paths) > 1 or (".npz" in paths and len(parts) > 1):
+        raise ValueError(
+            f"{data} has files that make no one table: {listed([*map(str, paths.values())])}. "
+            "Give one file, or a quoted glob that matches only CSV or only Parquet."
+        )
+    if "CSV" in paths:
+        if parts[0].path == Path(data):
+            return DelimitedFile(parts[0].path, dialect, expected)
+        return DelimitedParts(parts, dialect, expected)
     if dialect.skip_rows or dialect.skip_footer or dialect.delimiter or not dialect.header:
         raise ValueError("--skip-rows, --skip-footer, --delimiter and --no-header are for CSV.")
-    return NpzFile(files[0]) if suffix == ".npz" and is_whole else ParquetFiles(data)
+    return NpzFile(parts[0].path) if ".npz" in paths else ParquetFiles(data)
+
+
+def _parts(data: str) -> list[Part]:
+    path = Path(data)
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise ValueError(f"{data} is not a regular file. Save the data to a file first.")
+    if not (parts := find_parts(data)):
+        raise ValueError(f"No file was found at {data}.")
+    return parts
+
+
+def _format(path: Path) -> str:
+    if (suffix := path.suffix.lower()) in UNREAD_SUFFIXES:
+        raise ValueError(f"{path} is a {suffix} file. Give CSV, TSV, Parquet or .npz.")
+    return suffix if suffix == ".npz" else "Parquet" if is_parquet(path) else "CSV"
+
+
+class DelimitedParts:
+    """CSV files as one table. Each has the same columns, in any order."""
+
+    def __init__(self, parts: Sequence[Part], dialect: Dialect, expected: Sequence[str]) -> None:
+        keys = list(dict.fromkeys(key for part in parts for key in part.keys))
+        expected = [name for name in expected if loose(name) not in map(loose, keys)]
+        # Each file, its names for the first one's columns, and the values from its folders.
+        self._files: list[tuple[DelimitedFile, dict[str, str], Part]] = []
+        for part in parts:
+            with suppress(EmptyFileError):
+                file = DelimitedFile(part.path, dialect, expected, is_part=True)
+                first, _, first_part = self._files[0] if self._files else (file, {}, part)
+                find_columns(file.columns, first.columns, f"Unlike {part.path}, {first_part.path}")
+                names = find_columns(first.columns, file.columns, part.path)
+                self._files.append((file, dict(zip(first.columns, names, strict=True)), part))
+                expected = [name for name in first.columns if name not in first.unnamed]
+        if not self._files:
+            raise ValueError(f"{parts[0].path} is empty, and so is every other part.")
+        self.columns, self.unnamed = list(dict.fromkeys([*first.columns, *keys])), first.unnamed
+
+    def whole(self, columns: Sequence[str]) -> pa.Table:
+        return pa.concat_tables(self._tables(columns, lambda file: [file.whole(file.columns)]))
+
+    def pieces(self, columns: Sequence[str], n_rows: int) -> Iterator[pa.Table]:
+        return self._tables(columns, lambda file: file.pieces(file.columns, n_rows))
+
+    def _tables(
+        self, columns: Sequence[str], read: Callable[[DelimitedFile], Iterable[pa.Table]]
+    ) -> Iterator[pa.Table]:
+        for file, names, part in self._files:
+            for table in read(file):
+                cells = [
+                    table[names[name]]
+                    if name in names
+                    else pa.repeat(pa.scalar(part.keys.get(name) or None, pa.string()), len(table))
+                    for name in columns
+                ]
+                yield pa.table(cells, names=list(columns))
 
 
 class NpzFile:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from gpu_rf.cli.tables.delimited import COMPRESSIONS
-from gpu_rf.cli.tables.files import PARQUET_SUFFIXES
+from gpu_rf.cli.tables.lines import COMPRESSIONS
+from gpu_rf.data.parts import PARQUET_SUFFIXES
 from gpu_rf.io.atomic import atomic_write
 
 # A spreadsheet runs these even in quotes. After a sign or @, it takes a name and then a bracket,
