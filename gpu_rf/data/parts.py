@@ -27,7 +27,7 @@ def find_parts(source: FilePath | Sequence[FilePath]) -> list[Part]:
     """List a table's files. A list keeps its order, and otherwise part.2 comes before part.10."""
     if not isinstance(source, str | os.PathLike):
         paths = [Path(os.path.abspath(path)) for path in source]
-        root = Path(os.path.commonpath([path.parent for path in paths] or ["/"]))
+        root = Path(os.path.commonpath([path.parent for path in paths] or [Path("/")]))
         # The files may all lie in one partition.
         while "=" in root.name:
             root = root.parent

@@ -43,7 +43,7 @@ def ends_in_totals(table: pa.Table, is_whole: bool, dialect: Dialect) -> bool:
                 return True
     # A few terms may add up by chance, so then most of the row's numbers must.
     fewest = 2 if has_gap or has_label else 6
-    return is_whole and 2 * len(n_terms) > n_numbers and sum(n_terms) >= fewest
+    return is_whole and 2 * len(n_terms) > n_numbers and int(sum(n_terms)) >= fewest
 
 
 def _is_label(cell: str, above: pa.ChunkedArray) -> bool:
