@@ -6,6 +6,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from gpu_rf.backends import selection
 from gpu_rf.backends.cuda import cupy_device
+from gpu_rf.training import pace
 from tests.emulator import EmulatedDevice
 
 GPU_PROBLEM = selection.Gpus().problem(0)
@@ -35,6 +36,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("stand_in") and not (HAS_STAND_IN and cupy_device.count_gpus() > 1):
         pytest.skip("needs two stand-in GPUs")
+
+
+@pytest.fixture
+def unpaced(monkeypatch):
+    """A checkpoint's parts are the backend's own batches, whatever time they take."""
+    monkeypatch.setattr(pace, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(pace, "FIRST_SIZE", 10**6)
 
 
 @pytest.fixture

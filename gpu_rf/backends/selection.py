@@ -32,7 +32,7 @@ from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from joblib import effective_n_jobs
+from joblib import cpu_count
 from numpy.typing import NDArray
 
 from gpu_rf.backends import diagnosis
@@ -80,7 +80,9 @@ def select_backend(
             return _open_gpus(indices, max_device_memory)
     from gpu_rf.backends.numpy.backend import NumpyBackend
 
-    return NumpyBackend(1 if n_jobs is None else effective_n_jobs(n_jobs))
+    # joblib's own count is of processes, and is 1 inside a Dask worker.
+    n_jobs = n_jobs or 1
+    return NumpyBackend(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
 
 def parse_device(device: object) -> tuple[str, tuple[int, ...]]:

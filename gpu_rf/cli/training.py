@@ -25,6 +25,7 @@ from gpu_rf.cli.tables.files import check_apart, data_files
 from gpu_rf.estimators.fitting import fit_estimator
 from gpu_rf.io.atomic import atomic_write
 from gpu_rf.io.checkpoints import Checkpoint
+from gpu_rf.io.locks import owning
 from gpu_rf.io.models import parameter_defaults
 from gpu_rf.training.parameters import tree_count
 from gpu_rf.training.scoring import NeverOutOfBagError
@@ -57,13 +58,13 @@ def train(
     if checkpoint:
         check_apart(checkpoint, values["data"])
     started = perf_counter()
-    with connected(scheduler):
+    with owning(checkpoint) if checkpoint else nullcontext(), connected(scheduler):
         job = read_job(values, warm_start, is_local=not scheduler)
         read = perf_counter()
         with on_cluster(job) if scheduler else nullcontext(job) as placed:
             n_resumed = _fit(placed, checkpoint, inputs)
-    fitted = perf_counter()
-    save(job.estimator, out, job.notes)
+        fitted = perf_counter()
+        save(job.estimator, out, job.notes)
     ended = perf_counter()
 
     facts = describe(job.estimator, job.notes)

@@ -3,13 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import as_completed, wait
 
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.dask.tasks import Future, place, submit, submit_at
 from gpu_rf.dask.worker_fit import WorkerFit
 from gpu_rf.forest import Forest
+from gpu_rf.training.pace import Pace, now
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.scoring import Scores
 
@@ -22,6 +24,31 @@ def share_size(n_trees: int, n_workers: int) -> int:
     return min(MOST_TREES_IN_TASK, -(-n_trees // (2 * n_workers - 1)))
 
 
+class _Task(NamedTuple):
+    worker: str
+    n_trees: int  # 0 for a task that asks the worker for its threads
+    started: float
+
+
+class _WorkerPaces:
+    """A `Pace` for each worker, since they may differ. A task has trees for all its threads."""
+
+    def __init__(self) -> None:
+        self._of: dict[str, tuple[Pace, int]] = {}
+
+    def add(self, worker: str, n_threads: int) -> None:
+        self._of[worker] = Pace(), n_threads
+
+    def n_trees(self, worker: str) -> int:
+        """The trees for a worker's next task, or 0 until it is added."""
+        pace, n_threads = self._of.get(worker, (Pace(), 0))
+        return pace.n_trees * n_threads
+
+    def record(self, worker: str, n_trees: int, seconds: float) -> None:
+        pace, n_threads = self._of[worker]
+        pace.record(divide_up(n_trees, n_threads), seconds)
+
+
 class ClusterSource:
     """Grows trees on workers, which may come and go. `worker_fit` is a `WorkerFit`'s future."""
 
@@ -29,6 +56,7 @@ class ClusterSource:
         self._client, self._recipe, self._worker_fit = client, recipe, worker_fit
         self.plan: Plan = submit(client, WorkerFit.plan_for_client, worker_fit).result()
         self._copies: dict[str, Future] = {}
+        self._paces = _WorkerPaces()
         self._lead: str | None = None
         self._latest: tuple[Forest, Future] | None = None
 
@@ -40,21 +68,26 @@ class ClusterSource:
     def fingerprint(self) -> str:
         return self._device_and_fingerprint[1]
 
-    def grow(self, trees: range) -> Iterator[Forest]:
+    def grow(self, trees: range, paced: bool = False) -> Iterator[Forest]:
         """Yield the trees in order. Each worker has one task at a time."""
-        busy: dict[Future, str] = {}
+        busy: dict[Future, _Task] = {}
         in_order: deque[Future] = deque()
         finished = as_completed()
         while True:
             workers = self._workers()
             for worker in workers:
-                if trees and worker not in busy.values():
-                    share = trees[: share_size(len(trees), len(workers))]
-                    trees = trees[len(share) :]
-                    task = self._submit(worker, WorkerFit.grow, share)
-                    busy[task] = worker
-                    in_order.append(task)
-                    finished.add(task)
+                if not trees or any(task.worker == worker for task in busy.values()):
+                    continue
+                size = share_size(len(trees), len(workers))
+                if paced:
+                    size = min(size, self._paces.n_trees(worker))
+                share, trees = trees[:size], trees[size:]
+                if share:
+                    in_order.append(task := self._submit(worker, WorkerFit.grow, share))
+                else:
+                    task = self._submit(worker, WorkerFit.n_threads)
+                busy[task] = _Task(worker, size, now())
+                finished.add(task)
             while in_order and in_order[0] not in busy:
                 task = in_order.popleft()
                 self._latest = task.result(), task
@@ -62,9 +95,13 @@ class ClusterSource:
             if not busy:
                 return
             for task in finished.next_batch():
-                del busy[task]
+                worker, size, started = busy.pop(task)
                 if task.status in ("error", "cancelled"):
                     task.result()
+                if not size:
+                    self._paces.add(worker, n_threads=task.result())
+                elif paced:
+                    self._paces.record(worker, size, now() - started)
 
     def scorer(self, n_kept: int) -> "_ClusterScorer":
         validation, ends = self._recipe.validation, set()

@@ -48,6 +48,10 @@ class WorkerFit:
         with self._working() as source:
             return source.device, source.fingerprint
 
+    def n_threads(self) -> int:
+        with self._working() as source:
+            return source.n_threads
+
     def grow(self, trees: range) -> Forest:
         with self._working() as source:
             return Forest.join(source.grow(trees))

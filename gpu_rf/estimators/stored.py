@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from gpu_rf.core.leaf_index import leaf_dtype
 from gpu_rf.estimators.prediction import PredictorCache
 from gpu_rf.io.errors import require
-from gpu_rf.io.forest_checks import DTYPES, is_count
+from gpu_rf.io.forest_checks import DTYPES, follows, is_count
 from gpu_rf.io.models import Storable
 from gpu_rf.limits import MAX_DRAWS, MAX_ROWS
 
@@ -52,9 +52,8 @@ def check_fitted(estimator: Any) -> None:
         and schema.dtype in DTYPES["threshold"],
         "its columns don't match its trees",
     )
-    shape = ("n_classes", "n_outputs", "output_classes", "categorical")
     require(
-        all(getattr(rules, name) == getattr(forest, name) for name in shape)
+        follows(forest, rules)
         and (estimator.n_outputs_, estimator.n_estimators_) == (forest.n_outputs, forest.n_trees),
         "its settings don't match its trees",
     )

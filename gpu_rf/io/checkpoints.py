@@ -13,14 +13,16 @@ from gpu_rf.io.atomic import UNFINISHED, atomic_write, worth_finishing
 from gpu_rf.io.codec import encode
 from gpu_rf.io.errors import ModelFileError, NewerFormatError, reading, require
 from gpu_rf.io.file_schema import FOREST, FORMAT_VERSION
+from gpu_rf.io.forest_checks import follows
 from gpu_rf.io.migrations import checkpoint_state
+from gpu_rf.training.plan import Plan
 
 JOB_FILE = "job.json"
 PART_FILE = "trees-from-{}.npz"
 
 
 class Checkpoint:
-    """Reads and writes the trees of one job.
+    """Reads and writes the trees of one job, in a folder that the caller is `owning`.
 
     `job` has JSON values for all that fixes the trees, except the seed. `defaults` stand in for the
     keys that an earlier release did not have. `seed` serves a new checkpoint: one that has trees
@@ -33,7 +35,6 @@ class Checkpoint:
         self._folder, self.seed, self.n_resumed = folder, seed, 0
         self._job, defaults = json.loads(json.dumps([job, defaults]))
         self._last_revision: int | None = None
-        folder.mkdir(parents=True, exist_ok=True)
         if (folder / JOB_FILE).exists() and any(folder.glob(PART_FILE.format("*"))):
             self._job, self.seed = self._earlier_job(defaults)
         else:
@@ -42,7 +43,7 @@ class Checkpoint:
         for left_by_a_kill in folder.glob(UNFINISHED):
             left_by_a_kill.unlink(missing_ok=True)
 
-    def read(self, trees: range) -> Forest | None:
+    def read(self, trees: range, plan: Plan) -> Forest | None:
         """Some of these trees, from the first on, or None if the first is not kept."""
         path = self._folder / PART_FILE.format(trees.start)
         if not path.exists():
@@ -53,6 +54,10 @@ class Checkpoint:
                 found = state["job"], state["seed"], state["first"]
                 require(found == (self._job, self.seed, trees.start), "it is another job's")
                 part, revision = FOREST.read(state["forest"]), int(state["rules_revision"])
+                require(
+                    part.n_features == plan.schema.n_features and follows(part, plan.rules),
+                    "its trees are for other columns or classes",
+                )
         except NewerFormatError:
             raise  # Growing its trees again would overwrite it.
         except ModelFileError as error:

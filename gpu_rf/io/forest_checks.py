@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.rules import GrowthRules
 from gpu_rf.forest import Forest
 from gpu_rf.io.errors import require
 from gpu_rf.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
@@ -125,6 +126,12 @@ def _check_leaf_classes(forest: Forest) -> None:
         require(len(starts) == len(counts) * forest.n_outputs, "a leaf lacks an output")
     totals = np.add.reduceat(weights, starts, dtype=np.int64)
     require(totals.max() < 2**32, "a leaf's weight overflows")
+
+
+def follows(forest: Forest, rules: GrowthRules) -> bool:
+    """Whether the trees have the classes, outputs and levels that the rules give."""
+    shape = ("n_classes", "n_outputs", "output_classes", "categorical")
+    return all(getattr(rules, name) == getattr(forest, name) for name in shape)
 
 
 def is_count(value: object, least: int, most: int) -> bool:

@@ -1,12 +1,17 @@
 """The level loop, and the batching of trees around it."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
 
 from gpu_rf.backends.interface import Grower
+from gpu_rf.core.arrays import divide_up
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.forest import Forest
 from gpu_rf.training.clipping import clip_leaves
+from gpu_rf.training.pace import Pace, now
 from gpu_rf.training.pruning import best_first_splits, keep_splits, worthwhile_splits
 
 
@@ -31,16 +36,24 @@ def finish(forest: Forest, rules: GrowthRules) -> Forest:
     return forest
 
 
-def grow_batches(grower: Grower, trees: range) -> Iterator[Forest]:
-    """Yield the trees in order, a batch at a time. Out of memory, go on with less at once."""
+def grow_batches(grower: Grower, trees: range, pace: Pace | None = None) -> Iterator[Forest]:
+    """Yield the trees in order, a batch at a time. Out of memory, go on with less at once.
+
+    With a `pace`, a batch is also no larger than that allows.
+    """
     most_trees, n_workers = len(trees), grower.n_workers
     while trees:
         batch_size = 1
         try:
             batch_size = min(grower.trees_per_batch(len(trees)), most_trees, len(trees))
-            for part in _grow_in_order(grower, trees, batch_size, n_workers):
-                trees = trees[part.n_trees :]
-                yield part
+            batches = _batches(trees, batch_size, n_workers, pace)
+            n_ahead = 2 * n_workers if pace else len(trees)
+            with closing(_grow_in_order(grower, batches, n_workers, n_ahead)) as grown:
+                for part, seconds in grown:
+                    if pace:
+                        pace.record(part.n_trees, seconds)
+                    trees = trees[part.n_trees :]
+                    yield part
         except MemoryError as error:
             if batch_size > 1:
                 most_trees = batch_size // 2
@@ -56,16 +69,33 @@ def grow_forest(grower: Grower, trees: range) -> Forest:
     return Forest.join(grow_batches(grower, trees))
 
 
+def _batches(trees: range, batch_size: int, n_workers: int, pace: Pace | None) -> Iterator[range]:
+    """Split the trees. Each batch is sized when it is asked for, by the pace at that time."""
+    while trees:
+        size = batch_size
+        if pace:  # The last batches shrink, so that the threads finish together.
+            size = min(size, pace.n_trees, divide_up(len(trees), n_workers))
+        yield trees[:size]
+        trees = trees[size:]
+
+
 def _grow_in_order(
-    grower: Grower, trees: range, batch_size: int, n_workers: int
-) -> Iterator[Forest]:
-    batches = [trees[start : start + batch_size] for start in range(0, len(trees), batch_size)]
+    grower: Grower, batches: Iterator[range], n_workers: int, n_ahead: int
+) -> Generator[tuple[Forest, float]]:
+    """Yield each batch's trees and seconds. Threads are given up to `n_ahead` batches at a time."""
+
+    def timed(batch: range) -> tuple[Forest, float]:
+        started = now()
+        return grow_batch(grower, batch), now() - started
+
     if n_workers == 1:
-        for batch in batches:
-            yield grow_batch(grower, batch)
+        yield from map(timed, batches)
         return
     pool = ThreadPoolExecutor(n_workers)
     try:
-        yield from pool.map(lambda batch: grow_batch(grower, batch), batches)
+        given = deque(pool.submit(timed, batch) for batch in islice(batches, n_ahead))
+        while given:
+            yield given.popleft().result()
+            given.extend(pool.submit(timed, batch) for batch in islice(batches, 1))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -12,6 +12,7 @@ from gpu_rf.backends.interface import Codes, Grower
 from gpu_rf.core.sampler import bag_settings
 from gpu_rf.forest import Forest
 from gpu_rf.training.growth import grow_batches
+from gpu_rf.training.pace import Pace
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.scoring import OutOfBagScorer, Scorer
 
@@ -30,8 +31,8 @@ class TreeSource(Protocol):
     def fingerprint(self) -> str:
         """A hash of the training data and the bags, from `fingerprint_of`."""
 
-    def grow(self, trees: range) -> Iterator[Forest]:
-        """The trees with these numbers, in order, some at a time."""
+    def grow(self, trees: range, paced: bool = False) -> Iterator[Forest]:
+        """The trees with these numbers, in order, some at a time. `paced` parts follow a `Pace`."""
 
     def scorer(self, n_kept: int) -> Scorer:
         """A scorer that stops no fit before `n_kept` trees. It may raise `NeverOutOfBagError`."""
@@ -53,14 +54,23 @@ class LocalSource:
     def fingerprint(self) -> str:
         return fingerprint_of(self.plan, self.codes)
 
-    def grow(self, trees: range) -> Iterator[Forest]:
-        return grow_batches(self._grower, trees)
+    @property
+    def n_threads(self) -> int:
+        """How many batches grow at once."""
+        return self._grower.n_workers
+
+    def grow(self, trees: range, paced: bool = False) -> Iterator[Forest]:
+        return grow_batches(self._grower, trees, self._pace if paced else None)
 
     def scorer(self, n_kept: int) -> Scorer:
         return OutOfBagScorer(self.recipe, self.plan, self.codes, n_kept)
 
     def release(self) -> None:
         vars(self).pop("_grower", None)
+
+    @cached_property
+    def _pace(self) -> Pace:
+        return Pace(self.n_threads)
 
     @cached_property
     def _grower(self) -> Grower:

@@ -32,7 +32,7 @@ class Fit:
 class TreeStore(Protocol):
     """Keeps finished trees, so that a fit that was stopped need not grow them again."""
 
-    def read(self, trees: range) -> Forest | None:
+    def read(self, trees: range, plan: Plan) -> Forest | None:
         """The first of these trees and perhaps more, or None if the first is not stored."""
 
     def write(self, first_tree: int, part: Forest) -> None: ...
@@ -85,11 +85,11 @@ def _parts(
     if earlier:
         yield earlier.forest
     for trees in recipe.validation.windows(range(_n_kept(earlier), recipe.n_trees)):
-        while trees and checkpoint and (part := checkpoint.read(trees)):
+        while trees and checkpoint is not None and (part := checkpoint.read(trees, source.plan)):
             trees = trees[part.n_trees :]
             yield part
-        for part in source.grow(trees) if trees else ():
-            if checkpoint:
+        for part in source.grow(trees, paced=checkpoint is not None) if trees else ():
+            if checkpoint is not None:
                 checkpoint.write(trees.start, part)
             trees = trees[part.n_trees :]
             yield part

@@ -78,7 +78,8 @@ def test_every_command_works(cli):
     assert len(pickle.loads(Path("m.pickle").read_bytes())) == 8
 
 
-def test_a_signal_does_not_wait_for_a_batch_of_trees(cli):
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_signal_does_not_wait_for_a_batch_of_trees_and_frees_the_folder(cli, number, code):
     """The grower here never ends its second batch."""
     script = """
 import sys, pathlib, numpy
@@ -97,7 +98,11 @@ sys.exit(main())
 """
     job = "train shop.csv --target plan --out m.npz --device cpu --n-jobs 1 --checkpoint saved"
     process = subprocess.Popen([sys.executable, "-c", script, *job.split()])
-    assert stop_when(process, Path("busy").exists, signal.SIGTERM)[0] == 143
+
+    def holds_the_folder():
+        return Path("busy").exists() and "Another job is using" in cli(job, code=2).err
+
+    assert stop_when(process, holds_the_folder, number)[0] == code
     cli(f"{job} --report r.json")
     assert json.loads(Path("r.json").read_text())["resumed_trees"] == 1
 

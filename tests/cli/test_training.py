@@ -1,3 +1,4 @@
+import errno
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.cli.jobs import ESTIMATORS
 from gpu_rf.cli.training import train
+from gpu_rf.io import archive
 from gpu_rf.io.archive import read_archive, write_archive
 from gpu_rf.training import growth
 from tests.cli.support import assert_same_model, changed, write
@@ -157,7 +159,7 @@ class TestCheckpoint:
     JOB = "--n-estimators 9 --checkpoint saved --report report.json"
 
     @pytest.fixture
-    def grown(self, monkeypatch):
+    def grown(self, monkeypatch, unpaced):
         """The trees that are grown, two at a time. The numbers in `failing` interrupt."""
 
         def grow_batch(grower, trees):
@@ -203,6 +205,42 @@ class TestCheckpoint:
         assert grown[9:] == [6, 7, 8]
         assert_same_model("other.npz")
         assert not list(Path("saved").glob(".*"))
+
+    def test_a_part_for_other_classes_is_grown_again(self, cli, grown):
+        def add_a_class(document):
+            if document.get("first") == 6:
+                document["forest"]["n_classes"] += 1
+
+        cli.train(self.JOB, out="other.npz")
+        self.edit_documents(add_a_class)
+        assert "its trees are for other columns or classes" in cli.train(self.JOB).err
+        assert_same_model("other.npz")
+
+    def test_a_second_job_is_refused_and_the_first_is_unharmed(self, cli, monkeypatch):
+        def files():
+            return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+        def write_members(*arguments, real=archive._write_members):
+            """The first job has a half-written part just now."""
+            before = files()
+            refusals.append(cli.train(f"{self.JOB} --max-depth 1", out="second.npz", code=2).err)
+            assert files() == before
+            return real(*arguments)
+
+        refusals = []
+        cli.train("--n-estimators 9", out="other.npz")
+        monkeypatch.setattr(archive, "_write_members", write_members)
+        cli.train(self.JOB)
+        assert_same_model("other.npz")
+        assert len(refusals) > 1
+        assert all(text.startswith("Error: Another job is using the") for text in refusals)
+
+    def test_a_file_system_without_locks_still_takes_a_checkpoint(self, cli, monkeypatch):
+        def flock(*_):
+            raise OSError(errno.ENOLCK, "No locks available")
+
+        monkeypatch.setattr("fcntl.flock", flock)
+        assert "can't be locked (No locks available)" in cli.train(self.JOB).err
 
     def test_a_job_that_grew_nothing_does_not_claim_the_folder(self, cli):
         cli.train(f"{self.JOB} --max-depth 0", code=2)

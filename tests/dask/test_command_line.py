@@ -20,7 +20,7 @@ def train(tmp_path, monkeypatch):
     return lambda line: run(f"{usual} --report report.json {line}".split())
 
 
-def test_a_job_on_a_cluster_resumes_from_its_checkpoint(train, two_workers):
+def test_a_job_on_a_cluster_resumes_from_its_checkpoint(train, two_workers, unpaced):
     remote = f"--scheduler {two_workers.scheduler.address} --checkpoint trees"
     assert train("--out local.npz") == train(f"--out first.npz {remote}") == 0
     Path("trees/trees-from-3.npz").unlink()

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import time
+from itertools import count
 
 import dask
 import dask.array as da
@@ -15,9 +16,12 @@ from sklearn.metrics import mean_absolute_error
 import gpu_rf
 import gpu_rf.dask
 from gpu_rf.dask.source import MOST_TREES_IN_TASK, ClusterSource, share_size
+from gpu_rf.estimators.fitting import fit_estimator
+from gpu_rf.training import pace
 from gpu_rf.training.scoring import NeverOutOfBagError
 from tests.dask.support import assert_same_fit, lazy, shop, sorted_by_label, twins
 from tests.estimators.support import assert_same_trees, run_python
+from tests.training.test_trainer import Store
 
 pytestmark = pytest.mark.usefixtures("client")
 X, LABELS = sorted_by_label()
@@ -244,3 +248,22 @@ def test_a_series_of_text_labels_is_scored():
     X, y = frame.drop(columns="city"), frame.city.astype("string")
     local = twins()[1].fit(X, y)
     assert gpu_rf.dask.from_local(local).score(lazy(X), lazy(y)) == local.score(X, y)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_slow_trees_reach_a_checkpoint_one_for_each_thread(client, monkeypatch, n_jobs):
+    """Each look at the clock finds it a minute later."""
+    monkeypatch.setattr(pace, "monotonic", count(step=60).__next__)
+    options = {"max_depth": 2, "oob_score": True, "random_state": 0, "device": "cpu"}
+    found = gpu_rf.dask.RandomForestClassifier(24, n_jobs=n_jobs, **options)
+    fit_estimator(found, X, LABELS, checkpoint=(store := Store()))
+    assert max(part.n_trees for part in store.values()) == n_jobs
+    whole = gpu_rf.RandomForestClassifier(24, n_jobs=n_jobs, **options)
+    assert_same_fit(found, whole.fit(X, LABELS))
+
+
+def test_quick_trees_reach_a_checkpoint_in_larger_parts(client, monkeypatch):
+    monkeypatch.setattr(pace, "monotonic", lambda: 0.0)
+    forest = gpu_rf.dask.RandomForestClassifier(60, max_depth=1, device="cpu")
+    fit_estimator(forest, X, LABELS, checkpoint=(store := Store()))
+    assert store[0].n_trees == 1 and max(part.n_trees for part in store.values()) >= 8

@@ -23,7 +23,7 @@ Y = X[:, 0] + RNG.random(300)
 class Store(dict):
     """Keeps parts by their first tree."""
 
-    def read(self, trees):
+    def read(self, trees, plan):
         return self.get(trees.start)
 
     def write(self, first_tree, part):
@@ -31,7 +31,7 @@ class Store(dict):
 
 
 @pytest.fixture
-def batches_of_three(monkeypatch):
+def batches_of_three(monkeypatch, unpaced):
     """Returns the batches that are grown."""
 
     def draw_bags(grower, trees, draw=NumpyGrower.draw_bags):

@@ -4,9 +4,13 @@ Run it after a change to the format, until format 2 is released. From then on, n
 """
 
 from pathlib import Path
+from unittest import mock
 
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
+from gpu_rf.training import pace
 from tests.storage.version_1.write_more import write_folder
 
 if __name__ == "__main__":
-    write_folder(Path(__file__).resolve().with_name("kept"), NumpyGrower)
+    folder = Path(__file__).resolve().with_name("kept")
+    with mock.patch.multiple(pace, FIRST_SIZE=3, monotonic=lambda: 0.0):
+        write_folder(folder, NumpyGrower)
