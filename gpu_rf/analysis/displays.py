@@ -67,10 +67,20 @@ class OOBImportanceDisplay(_Display):
 
     @classmethod
     def from_estimator(
-        cls, forest: Any, X: Any, y: Any, *, groups: Any = None, ax: Any = None, **kwargs: Any
+        cls,
+        forest: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        ax: Any = None,
+        **kwargs: Any,
     ) -> Self:
         return cls.from_result(
-            oob_permutation_importance(forest, X, y, groups=groups), ax=ax, **kwargs
+            oob_permutation_importance(forest, X, y, sample_weight=sample_weight, groups=groups),
+            ax=ax,
+            **kwargs,
         )
 
     @classmethod
@@ -127,9 +137,17 @@ class InteractionDisplay(_Display):
 
     @classmethod
     def from_estimator(
-        cls, forest: Any, X: Any, y: Any, *, top_k: int | None = None, ax: Any = None, **kwargs: Any
+        cls,
+        forest: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        top_k: int | None = None,
+        ax: Any = None,
+        **kwargs: Any,
     ) -> Self:
-        strengths = interaction_strength(forest, X, y, top_k=top_k)
+        strengths = interaction_strength(forest, X, y, sample_weight=sample_weight, top_k=top_k)
         display = cls(strengths, feature_names(forest).tolist())
         return display.plot(ax, **{"max_features": min(top_k or 20, 20)} | kwargs)
 

@@ -199,7 +199,7 @@ def _forest_on(whole: BaseForest, plan: Plan, features: Features) -> tuple[BaseF
 def _error(fit: Fit, held_out: HeldOut) -> float:
     """The out-of-bag share of rows with a wrong label, or the mean squared error."""
     true = held_out.scored(fit.plan.targets.reshape(held_out.n_rows, -1))
-    found = held_out.scored(cast(Scores, fit.scores).predictions)
+    found = held_out.scored(cast(NDArray[np.float64], cast(Scores, fit.scores).predictions))
     if held_out.n_classes:
         is_wrong = (held_out.top_classes(found) != true).any(axis=1)
         errors = np.where(np.isnan(found[:, 0]), np.nan, is_wrong)

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Codes, Shuffler
 from gpu_rf.core.held_out import Groups, HeldOut, Loss
-from gpu_rf.data.inputs import as_targets, matching_table, training_matrix
+from gpu_rf.core.sampler import Weights
+from gpu_rf.data.inputs import as_targets, as_weights, matching_table, training_matrix
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.data.targets import encode_outputs, regression_targets
 from gpu_rf.estimators.base import BaseForest, require_forest
 from gpu_rf.estimators.fitting import fit_of
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.forest import Forest
+from gpu_rf.training.class_weights import weigh_classes
 from gpu_rf.training.plan import Plan
 from gpu_rf.training.scoring import require_left_out_rows
 from gpu_rf.training.sources import fingerprint_of
@@ -48,7 +50,9 @@ class TrainingData:
 
 
 @contextmanager
-def training_data(model: BaseForest, X: Any, y: Any) -> Iterator[TrainingData]:
+def training_data(
+    model: BaseForest, X: Any, y: Any, sample_weight: Any = None
+) -> Iterator[TrainingData]:
     """Bin X on the model's backend, which stays active. Other data raises `ValueError`."""
     require_forest(model)
     fitted, fit = FittedForest.of(model), fit_of(model)
@@ -60,11 +64,12 @@ def training_data(model: BaseForest, X: Any, y: Any) -> Iterator[TrainingData]:
             "This forest's bags can't be drawn again: its trees come from different data, weights, "
             "max_samples or seeds, or it was stored without them. Fit it afresh."
         )
-    X, y = named_columns(X, y)
+    X, y, sample_weight = named_columns(X, y, sample_weight)
     table = matching_table(plan.schema, X, fitted.placement.device, fitted.name)
     if table.shape[0] != plan.n_rows:
         raise _other_data(f"X has {table.shape[0]:,} rows, and the forest had {plan.n_rows:,}")
     plan, matrix = replace(plan, targets=_targets(plan, y)), training_matrix(plan.schema, table)
+    plan = replace(plan, weights=_weights(model, plan, sample_weight), weights_hash=None)
     backend = fitted.placement.backend(matrix)
     with backend.activate():
         codes = plan.encode(backend, matrix)
@@ -83,6 +88,32 @@ def _targets(plan: Plan, y: Any) -> NDArray[Any]:
         return encode_outputs(y, plan.classes)[1] if plan.classes else regression_targets(y)
     except ValueError as error:
         raise _other_data("y is not what the forest was fitted on") from error
+
+
+def _weights(model: BaseForest, plan: Plan, sample_weight: Any) -> Weights:
+    """The weights of the fit: the model's own, or else made again from `sample_weight`."""
+    if sample_weight is None and not plan.weights_hash:
+        return plan.weights
+    weights = as_weights(sample_weight, plan.n_rows)
+    class_weight = None if plan.rules.balance_bags else vars(model).get("class_weight")
+    if class_weight is not None:
+        weights = weigh_classes(class_weight, plan.classes, plan.targets, weights)
+    if plan.same_weights(weights):
+        return weights
+    if plan.weights is None and not plan.weights_hash:
+        fault = "This forest was fitted without weights, so pass no sample_weight or --weight."
+    elif sample_weight is None:
+        fault = (
+            "The weights are missing: this forest was fitted with some, and its file left them "
+            "out. Pass the fit's sample_weight again, or --weight on the command line."
+        )
+    else:
+        fault = (
+            "These are not the weights (sample_weight, --weight) that the forest was fitted with."
+        )
+    if class_weight is not None:
+        fault += " class_weight adds to them, so it and y must also be those of the fit."
+    raise ValueError(fault)
 
 
 def feature_names(model: Any) -> NDArray[np.object_]:

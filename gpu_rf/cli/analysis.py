@@ -13,18 +13,20 @@ from gpu_rf.cli.console import as_json, show_rows
 from gpu_rf.cli.jobs import fresh_seed, job_options, read_job
 from gpu_rf.cli.models import (
     feature_names,
+    keep_rows_option,
     labelled_reader,
     model_options,
     open_model,
-    save,
     target_options,
 )
+from gpu_rf.io.models import save_model
 
 
 @click.command()
 @click.argument("model", type=options.EXISTING_FILE)
 @click.argument("data", required=False)
 @target_options
+@click.option("--weight", metavar="COLUMN", help="By default, the one of training.")
 @options.json_option
 @model_options
 def importance(model: Path, data: str | None, in_json: bool, **rest: Any) -> None:
@@ -35,10 +37,16 @@ def importance(model: Path, data: str | None, in_json: bool, **rest: Any) -> Non
     """
     forest, notes = open_model(model, rest)
     if data is None:
+        if rest["weight"]:
+            raise click.UsageError("--weight names a column of DATA, so it needs DATA.")
         columns = {"importance": forest.feature_importances_}
     else:
+        if "weights_hash_" in vars(forest):  # The file left the weights out.
+            rest["weight"] = rest["weight"] or notes.get("weight")
         examples = labelled_reader(forest, notes, data, rest).all_examples()
-        found = oob_permutation_importance(forest, examples.X, examples.y)
+        found = oob_permutation_importance(
+            forest, examples.X, examples.y, sample_weight=examples.weights
+        )
         columns = {"importance": found.importances_mean, "std": found.importances_std}
     names = feature_names(forest)
     ranked = [
@@ -57,10 +65,13 @@ def importance(model: Path, data: str | None, in_json: bool, **rest: Any) -> Non
     "--step", type=options.Value(), help="The share, or number, to drop in a round. [default: 0.2]"
 )
 @click.option("--min-features-to-select", type=options.Value(), help="Where to end. [default: 1]")
+@keep_rows_option
 @options.json_option
 @job_options
-def select(out: Path | None, in_json: bool, **values: Any) -> None:
+def select(out: Path | None, keep_rows: bool, in_json: bool, **values: Any) -> None:
     """Drop the least important features round by round, and keep the set with the least error."""
+    if keep_rows and not out:
+        raise click.UsageError("--keep-rows is about the model file, so it needs --out.")
     options.check_outputs([out], [values["config"]], values["data"])
     own = {name: values.pop(name) for name in ("step", "min_features_to_select")}
     job = read_job(values)
@@ -69,7 +80,7 @@ def select(out: Path | None, in_json: bool, **values: Any) -> None:
     selector = OOBFeatureSelector(forest, **options.given_parameters(own))
     selector.fit(examples.X, examples.y, examples.weights)
     if out:
-        save(selector.estimator_, out, job.notes)
+        save_model(selector.estimator_, out, job.notes, keep_rows)
 
     rounds = list(zip(map(len, selector.subsets_), selector.oob_errors_, strict=True))
     selected = feature_names(selector.estimator_)

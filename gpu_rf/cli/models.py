@@ -1,4 +1,4 @@
-"""How the commands open a model, read rows for it, and save it."""
+"""How the commands open a model and read rows for it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from gpu_rf.cli import options
 from gpu_rf.cli.tables.examples import Roles
 from gpu_rf.cli.tables.model_reader import ModelReader
 from gpu_rf.estimators.prediction import insist_on_device
-from gpu_rf.io.models import load_model, save_model
+from gpu_rf.io.models import load_model
 
 model_options = options.together(
     click.option(
@@ -31,6 +31,11 @@ row_options = options.together(
     click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column. Repeatable."),
     click.option("--verbatim", is_flag=True, help="In a CSV, put no ' before text like =SUM(A1)."),
 )
+keep_rows_option = click.option(
+    "--keep-rows",
+    is_flag=True,
+    help="Store each training row's weight and out-of-bag prediction in the model file.",
+)
 target_options = click.option(
     "--target", multiple=True, metavar="COLUMN", help="By default, the one of training."
 )
@@ -44,13 +49,6 @@ def open_model(path: Path, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     # A device named now is wanted, even if the file names the same one.
     insist_on_device(forest)
     return forest, notes
-
-
-def save(forest: Any, path: Path, notes: Mapping[str, Any]) -> None:
-    """Less each training row's out-of-bag prediction, which can outweigh the trees."""
-    for name in ("oob_decision_function_", "oob_prediction_"):
-        vars(forest).pop(name, None)
-    save_model(forest, path, notes)
 
 
 def row_reader(

@@ -17,7 +17,7 @@ from gpu_rf.cli import options
 from gpu_rf.cli.cluster import connected, on_cluster
 from gpu_rf.cli.console import as_json, log, progress
 from gpu_rf.cli.jobs import Job, fresh_seed, job_options, read_job
-from gpu_rf.cli.models import save
+from gpu_rf.cli.models import keep_rows_option
 from gpu_rf.cli.summary import describe, show
 from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.examples import Roles
@@ -26,7 +26,7 @@ from gpu_rf.estimators.fitting import fit_estimator
 from gpu_rf.io.atomic import atomic_write
 from gpu_rf.io.checkpoints import Checkpoint
 from gpu_rf.io.locks import owning
-from gpu_rf.io.models import parameter_defaults
+from gpu_rf.io.models import parameter_defaults, save_model
 from gpu_rf.training.parameters import tree_count
 from gpu_rf.training.scoring import NeverOutOfBagError
 
@@ -43,6 +43,7 @@ LIBRARIES = ("gpu-rf", "numpy", "scikit-learn", "pyarrow")
 )
 @click.option("--warm-start", type=options.EXISTING_FILE, help="A model to add trees to.")
 @click.option("--scheduler", metavar="ADDRESS", help="Grow the trees on this Dask cluster.")
+@keep_rows_option
 @job_options
 def train(
     out: Path,
@@ -50,6 +51,7 @@ def train(
     checkpoint: Path | None,
     warm_start: Path | None,
     scheduler: str | None,
+    keep_rows: bool,
     **values: Any,
 ) -> None:
     """Grow a forest from DATA: a CSV, TSV or .npz file, or a Parquet file, folder or glob."""
@@ -62,9 +64,9 @@ def train(
         job = read_job(values, warm_start, is_local=not scheduler)
         read = perf_counter()
         with on_cluster(job) if scheduler else nullcontext(job) as placed:
-            n_resumed = _fit(placed, checkpoint, inputs)
+            n_resumed = _fit(placed, checkpoint, inputs, keep_rows)
         fitted = perf_counter()
-        save(job.estimator, out, job.notes)
+        save_model(job.estimator, out, job.notes, keep_rows)
     ended = perf_counter()
 
     facts = describe(job.estimator, job.notes)
@@ -82,7 +84,7 @@ def train(
     show(job.estimator, facts, {**more, "time": f"{ended - started:.2f} s"})
 
 
-def _fit(job: Job, folder: Path | None, inputs: list[Path]) -> int:
+def _fit(job: Job, folder: Path | None, inputs: list[Path], keep_rows: bool) -> int:
     """Returns the number of trees that came from the checkpoint."""
     forest, examples = job.estimator, job.examples
     is_warm = hasattr(forest, "forest_")
@@ -99,13 +101,13 @@ def _fit(job: Job, folder: Path | None, inputs: list[Path]) -> int:
     with progress("trees", n_new, job.verbose) as advance:
         arguments = forest, examples.X, examples.y, examples.weights, checkpoint, advance
         try:
-            fit_estimator(*arguments)
+            fit_estimator(*arguments, by_row=keep_rows)
         except NeverOutOfBagError as error:
             if not may_skip_score:
                 raise
             log(f"There will be no out-of-bag score. {error}")
             forest.oob_score = False
-            fit_estimator(*arguments)
+            fit_estimator(*arguments, by_row=keep_rows)
     return checkpoint.n_resumed if checkpoint else 0
 
 

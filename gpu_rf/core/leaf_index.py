@@ -80,6 +80,25 @@ class LeafRows:
         return members
 
 
+@dataclass(frozen=True, eq=False)
+class QuantileRows:
+    """What a quantile forest predicts from. The order of the rows changes no quantile."""
+
+    leaves: NDArray[np.unsignedinteger]  # (rows, trees)
+    targets: NDArray[np.float64]  # (rows,) or (rows, outputs)
+    weights: NDArray[np.uint32] | None  # as `integer_weights` gives them
+
+    def ranked(self) -> "QuantileRows":
+        """The rows that count, in the order of their targets, so that none has its number."""
+        keys = [self.leaves.sum(axis=1), *self.targets.reshape(len(self.leaves), -1).T[::-1]]
+        if self.weights is None:
+            order = np.lexsort(keys)
+            return QuantileRows(self.leaves[order], self.targets[order], None)
+        order = np.lexsort([self.weights, *keys])
+        order = order[self.weights[order] > 0]
+        return QuantileRows(self.leaves[order], self.targets[order], self.weights[order])
+
+
 def leaf_dtype(forest: Forest) -> np.dtype[Any]:
     """The narrowest type that numbers the nodes of every tree."""
     return np.min_scalar_type(int(forest.tree_size.max()) - 1)

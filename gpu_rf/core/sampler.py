@@ -5,6 +5,7 @@ its `drawn_rows` and the twin of that in kernels/primitives/sampler.cuh know how
 """
 
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -113,6 +114,12 @@ class Sampler:
 def bag_settings(rules: GrowthRules) -> str:
     """The rules that decide the bags. It is part of a stored fingerprint, so it never changes."""
     return f"{rules.seed} {rules.n_draws}"
+
+
+def hash_of_weights(weights: Weights) -> str | None:
+    """A hash by which a model knows its weights again. It is stored, so it never changes."""
+    # Adding 0 turns -0.0 into 0.0.
+    return None if weights is None else f"{zlib.crc32((weights + 0.0).data):08x}"
 
 
 def expected_bag_rows(rules: GrowthRules, n_rows: int) -> int:

@@ -35,9 +35,9 @@ class OnCluster(BaseForest):
         """The ordinary estimator with these parameters and trees. It does not need Dask."""
         return _recast(self, self._local)
 
-    def save(self, path: Any) -> None:
+    def save(self, path: Any, *, keep_rows: bool = False) -> None:
         """Write a model file for `gpu_rf.load`, which gives the ordinary estimator."""
-        self.to_local().save(path)
+        self.to_local().save(path, keep_rows=keep_rows)
 
     def decision_path(self, X: Any) -> Any:
         """As the ordinary estimator's. A Dask X is computed, since the result is not lazy."""

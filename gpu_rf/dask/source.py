@@ -162,11 +162,11 @@ class _ClusterScorer:
             self._task = self._submit(WorkerFit.score)
         return could_stop and self._task.result()
 
-    def scores(self) -> Scores:
+    def scores(self, by_row: bool = True) -> Scores:
         self._task.result()
-        scores: Scores = self._submit(WorkerFit.scores).result()
+        scores: Scores = self._submit(WorkerFit.scores, by_row).result()
         return scores
 
-    def _submit(self, work: Callable[..., Any]) -> Future:
+    def _submit(self, work: Callable[..., Any], *more: Any) -> Future:
         # Every task has all the parts, so that another worker can take over from one that is lost.
-        return self._source.submit_to_lead(work, self._n_kept, list(self._parts))
+        return self._source.submit_to_lead(work, self._n_kept, list(self._parts), *more)

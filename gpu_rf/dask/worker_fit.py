@@ -62,9 +62,9 @@ class WorkerFit:
             self._scorer_after(source, n_kept, parts)
             return self._has_levelled
 
-    def scores(self, n_kept: int, parts: list[Forest]) -> Scores:
+    def scores(self, n_kept: int, parts: list[Forest], by_row: bool = True) -> Scores:
         with self._working() as source:
-            return self._scorer_after(source, n_kept, parts).scores()
+            return self._scorer_after(source, n_kept, parts).scores(by_row)
 
     @gives_back_memory
     def unload(self) -> None:

@@ -19,6 +19,7 @@ from gpu_rf.data.parquet import named_columns
 from gpu_rf.estimators.fitting import fit_estimator
 from gpu_rf.estimators.prediction import FittedForest, PredictorCache, Walk
 from gpu_rf.estimators.stored import StoredForest
+from gpu_rf.estimators.training_rows import HOW_TO_KEEP, without_rows
 from gpu_rf.estimators.tree_views import TreeViews
 from gpu_rf.forest import Forest
 from gpu_rf.inspection.model import Model
@@ -78,6 +79,10 @@ class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
         check_is_fitted(self)
         if not self.same_bags_:
             raise AttributeError("A warm start changed the rows or how they are drawn.")
+        if "row_weights_" not in vars(self):
+            raise AttributeError(
+                f"Drawing the bags again needs the training rows' weights. {HOW_TO_KEEP}"
+            )
         sampler = Sampler.of(self.rules_, self.n_rows_, self.row_weights_)
         return list(sampler.samples(range(self.forest_.n_trees)))
 
@@ -148,9 +153,8 @@ class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
         """An estimator that reads X as this one does, and predicts with `forest`."""
         other: Any = object.__new__(self._view_class or type(self))
         # It keeps nothing for each training row, so that a view pickles small.
-        by_row = ("oob_prediction_", "oob_decision_function_", "leaves_", "targets_")
         vars(other).update(
-            {name: value for name, value in vars(self).items() if name not in by_row},
+            without_rows(vars(self)),
             row_weights_=None,
             same_bags_=False,
             forest_=forest,

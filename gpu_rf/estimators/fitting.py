@@ -16,6 +16,7 @@ from gpu_rf.backends.selection import gives_back_memory
 from gpu_rf.caller import warn
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.data.summary import declared_columns
+from gpu_rf.estimators.training_rows import without_rows
 from gpu_rf.inspection.model import output_classes
 from gpu_rf.training.parameters import (
     checked_criterion,
@@ -31,7 +32,7 @@ from gpu_rf.training.scoring import Scores
 from gpu_rf.training.trainer import Fit, Progress, TreeStore, train
 from gpu_rf.training.validation import Validation
 
-SCORE_ATTRIBUTES = ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_")
+SCORE_ATTRIBUTES = ("oob_score_", "oob_curve_")
 
 
 @gives_back_memory
@@ -42,8 +43,9 @@ def fit_estimator(
     sample_weight: Any = None,
     checkpoint: TreeStore | None = None,
     progress: Progress | None = None,
+    by_row: bool = True,
 ) -> None:
-    """Do what an estimator's `fit` does. `checkpoint` and `progress` are as for `train`."""
+    """Do what an estimator's `fit` does. The last three arguments are as for `train`."""
     is_fitted = hasattr(estimator, "forest_")
     earlier = fit_of(estimator) if flag(vars(estimator), "warm_start") and is_fitted else None
     recipe = recipe_of(estimator, earlier)
@@ -52,7 +54,7 @@ def fit_estimator(
     if is_fitted:
         estimator._predictors.release()  # The fit may need their memory.
     with estimator._open_source(recipe, X, y, sample_weight) as (source, matrix):
-        adopt_fit(estimator, train(recipe, source, earlier, checkpoint, progress), matrix)
+        adopt_fit(estimator, train(recipe, source, earlier, checkpoint, progress, by_row), matrix)
 
 
 def recipe_of(estimator: Any, earlier: Fit | None = None) -> Recipe:
@@ -84,7 +86,8 @@ def fit_of(estimator: Any) -> Fit:
         classes=output_classes(estimator),
         rules=estimator.rules_,
         n_rows=estimator.n_rows_,
-        weights=estimator.row_weights_,
+        weights=vars(estimator).get("row_weights_"),
+        weights_hash=vars(estimator).get("weights_hash_"),
         same_bags=estimator.same_bags_,
     )
     return Fit(plan, estimator.forest_, estimator.device_, vars(estimator).get("fingerprint_"))
@@ -95,7 +98,7 @@ def adopt_fit(estimator: Any, fit: Fit, matrix: Matrix) -> None:
     draft = object.__new__(type(estimator))
     kept = {
         name: value
-        for name, value in vars(estimator).items()
+        for name, value in without_rows(vars(estimator)).items()
         # A warm start keeps what a subclass has learned.
         if not name.endswith("_") or (estimator.warm_start and name not in SCORE_ATTRIBUTES)
     }
@@ -150,12 +153,14 @@ def _attributes(fit: Fit) -> dict[str, Any]:
 
 def _score_attributes(draft: Any, plan: Plan, scores: Scores, matrix: Matrix) -> dict[str, Any]:
     """The out-of-bag attributes, in scikit-learn's shapes."""
-    found, is_unseen = scores.predictions, np.isnan(scores.predictions[:, 0])
+    attributes = {"oob_score_": scores.curve[-1], "oob_curve_": np.array(scores.curve)}
+    if (found := scores.predictions) is None:
+        return attributes
+    is_unseen = np.isnan(found[:, 0])
     if plan.weights is not None and not plan.weights.all():
         # Rows of weight 0 have no codes and are in no bag, so the whole forest predicts them.
         is_weightless = plan.weights == 0
         found[is_weightless] = _whole_forest(draft, matrix).reshape(found.shape)[is_weightless]
-    attributes = {"oob_score_": scores.curve[-1], "oob_curve_": np.array(scores.curve)}
     if not plan.classes:
         return attributes | {"oob_prediction_": found if found.shape[1] > 1 else found[:, 0]}
     if len(plan.classes) > 1:  # Outputs with fewer classes are padded with zeros.

@@ -1,6 +1,6 @@
 """The quantile regression forest. docs/quantiles.md defines its quantiles."""
 
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,11 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.interface import Backend, LeafIndex, Matrix, Predictor
 from gpu_rf.backends.selection import gives_back_memory, to_host
-from gpu_rf.core.leaf_index import LeafRows, slackened
+from gpu_rf.core.leaf_index import LeafRows, QuantileRows, slackened
 from gpu_rf.core.sampler import Sampler, integer_weights
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.estimators.regressor import RandomForestRegressor
 from gpu_rf.estimators.stored import check_quantile_rows
+from gpu_rf.estimators.training_rows import HOW_TO_KEEP, ByRow
 from gpu_rf.training.plan import Plan
 
 # An index is built when it is first needed, and lives as long as the predictor beside it.
@@ -23,7 +24,8 @@ _indexes: WeakKeyDictionary[Predictor, LeafIndex] = WeakKeyDictionary()
 class QuantileForestRegressor(RandomForestRegressor):
     """A `RandomForestRegressor` that also predicts quantiles, by Meinshausen's method.
 
-    It has the same parameters, grows the same trees, and keeps two more attributes.
+    It has the same parameters, grows the same trees, and keeps two more attributes. It predicts
+    from the training targets, so its model file always has them, though not in their order.
 
     Attributes
     ----------
@@ -34,6 +36,9 @@ class QuantileForestRegressor(RandomForestRegressor):
     """
 
     _view_class = RandomForestRegressor  # A view keeps no training rows, so it predicts only means.
+    leaves_ = ByRow()
+    targets_ = ByRow()
+    ranked_rows_: QuantileRows  # in place of those, if the model was saved without them
 
     def predict(self, X: Any, quantiles: ArrayLike | None = None) -> Any:
         """float64, where X lies: the mean, or else these quantiles of y, each from 0 to 1.
@@ -66,6 +71,8 @@ class QuantileForestRegressor(RandomForestRegressor):
                 "Out-of-bag quantiles need every tree to come from the same data, weights, "
                 "max_samples and seed, and a warm start has changed one of them."
             )
+        if "ranked_rows_" in vars(self):
+            raise ValueError(f"Out-of-bag quantiles need the rows in their order. {HOW_TO_KEEP}")
         sampler = Sampler.of(rules, self.n_rows_, self.row_weights_)
         backend, predictor = FittedForest.of(self).predictor()
         with backend.activate():
@@ -81,15 +88,27 @@ class QuantileForestRegressor(RandomForestRegressor):
         super()._restore()
         check_quantile_rows(self)
 
+    def _without_rows(self) -> Self:
+        other = super()._without_rows()
+        other.ranked_rows_ = self._rows().ranked()
+        return other
+
+    def _rows(self) -> QuantileRows:
+        if "ranked_rows_" in vars(self):
+            return self.ranked_rows_
+        weights = integer_weights(self.row_weights_, self.rules_)
+        return QuantileRows(self.leaves_, self.targets_, weights)
+
     def _index(self, backend: Backend, predictor: Predictor) -> LeafIndex:
         if (index := _indexes.get(predictor)) is None:
-            weights = integer_weights(self.row_weights_, self.rules_)
-            rows = LeafRows.by_target(self.forest_, self.leaves_, self.targets_, weights)
+            own = self._rows()
+            rows = LeafRows.by_target(self.forest_, own.leaves, own.targets, own.weights)
             index = _indexes[predictor] = backend.leaf_index(rows)
         return index
 
     def _shaped(self, found: Any, asked: NDArray[np.float64]) -> Any:
-        return found.reshape((found.shape[0], *self.targets_.shape[1:], *asked.shape))
+        outputs = (self.n_outputs_,) if self.n_outputs_ > 1 else ()
+        return found.reshape((found.shape[0], *outputs, *asked.shape))
 
 
 def checked_quantiles(quantiles: Any) -> NDArray[np.float64]:

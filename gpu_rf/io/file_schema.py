@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from gpu_rf.core.criteria import Criterion
+from gpu_rf.core.leaf_index import QuantileRows
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.data.schema import Schema
 from gpu_rf.forest import Forest
@@ -139,6 +140,13 @@ _RULES_FIELDS = {
 }
 RULES = Record("set of growth rules", GrowthRules, _RULES_FIELDS)
 
+_RANKED_ROWS_FIELDS = {
+    "leaves": Field("leaves"),
+    "targets": Field("targets"),
+    "weights": Field("weights"),
+}
+RANKED_ROWS = Record("table of ranked rows", QuantileRows, _RANKED_ROWS_FIELDS)
+
 _FITTED_FIELDS = {
     "forest": Field("forest_", FOREST),
     "columns": Field("schema_", COLUMNS),
@@ -149,7 +157,8 @@ _FITTED_FIELDS = {
     "n_features": Field("n_features_in_"),
     "n_outputs": Field("n_outputs_"),
     "n_rows": Field("n_rows_"),
-    "row_weights": Field("row_weights_"),
+    "row_weights": Field("row_weights_", if_absent=LEAVE_OUT),
+    "weights_hash": Field("weights_hash_", if_absent=LEAVE_OUT),
     "same_bags": Field("same_bags_"),
     "fingerprint": Field("fingerprint_", if_absent=LEAVE_OUT),
     "feature_names": Field("feature_names_in_", if_absent=LEAVE_OUT),
@@ -161,5 +170,6 @@ _FITTED_FIELDS = {
     "oob_class_shares": Field("oob_decision_function_", if_absent=LEAVE_OUT),
     "row_leaves": Field("leaves_", if_absent=LEAVE_OUT),
     "row_targets": Field("targets_", if_absent=LEAVE_OUT),
+    "ranked_rows": Field("ranked_rows_", RANKED_ROWS, if_absent=LEAVE_OUT),
 }
 FITTED = Record("fitted model", dict, _FITTED_FIELDS)

@@ -29,9 +29,17 @@ class Storable:
         if cls.__module__.startswith("gpu_rf."):
             _ESTIMATORS.setdefault(cls.__name__, cls)  # Dask's twins have the same names.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file for `gpu_rf.load`. If that fails, `path` stays as it was."""
-        save_model(self, path, notes={})
+    def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
+        """Write a model file for `gpu_rf.load`. If that fails, `path` stays as it was.
+
+        The file has nothing for each training row, such as its weight or out-of-bag prediction,
+        unless `keep_rows` is true. A quantile forest's file always has the training targets.
+        """
+        save_model(self, path, notes={}, keep_rows=keep_rows)
+
+    def _without_rows(self) -> "Storable":
+        """A copy that has nothing for each training row."""
+        return self
 
     def _restore(self) -> None:
         """Check that loaded fitted attributes agree, and make the transient ones."""
@@ -61,7 +69,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     return load_model(path)[0]
 
 
-def save_model(estimator: Any, path: str | os.PathLike[str], notes: Mapping[str, Any]) -> None:
+def save_model(
+    estimator: Any, path: str | os.PathLike[str], notes: Mapping[str, Any], keep_rows: bool = False
+) -> None:
     """`notes` are plain values that the file keeps beside the estimator."""
     kind = type(estimator)
     if _ESTIMATORS.get(kind.__name__) is not kind:
@@ -69,7 +79,9 @@ def save_model(estimator: Any, path: str | os.PathLike[str], notes: Mapping[str,
             f"A model file holds no code, so it can't hold the subclass {kind.__name__}. Pickle it."
         )
     check_is_fitted(estimator)
-    state = estimator.__getstate__()
+    if not isinstance(keep_rows, bool | np.bool_):
+        raise ValueError(f"keep_rows must be True or False, not {keep_rows!r}.")
+    state = (estimator if keep_rows else estimator._without_rows()).__getstate__()
     state["extra"] = {name: value for name, value in state["extra"].items() if name.endswith("_")}
     if isinstance(estimator.random_state, np.random.RandomState):
         state["parameters"]["random_state"] = estimator.seed_

@@ -63,3 +63,4 @@ _pickle_record("gpu_rf.forest.Forest", file_schema.FOREST)
 # These have no public name, and go by their keys.
 _pickle_record("columns", file_schema.COLUMNS)
 _pickle_record("rules", file_schema.RULES)
+_pickle_record("ranked_rows", file_schema.RANKED_ROWS)

@@ -11,7 +11,7 @@ from gpu_rf.backends.interface import Backend, Codes, Matrix
 from gpu_rf.backends.selection import as_matrix, as_result, is_on_gpu, to_host
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Weights, bag_settings
+from gpu_rf.core.sampler import Weights, bag_settings, hash_of_weights
 from gpu_rf.core.values import value_dtype
 from gpu_rf.core.votes import Voting
 from gpu_rf.data.inputs import (
@@ -46,6 +46,13 @@ class Plan:
     same_bags: bool = True
     # As `Codes.grower` takes them. A fitted estimator, or a cluster's client, does not have them.
     targets: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    # In place of `weights`, for a model that was saved without them.
+    weights_hash: str | None = None
+
+    def same_weights(self, weights: Weights) -> bool:
+        if self.weights_hash:
+            return hash_of_weights(weights) == self.weights_hash
+        return np.array_equal(np.asarray(self.weights), np.asarray(weights))
 
     def encode(self, backend: Backend, matrix: Matrix) -> Codes:
         """Bin the training matrix on a backend that is active."""
@@ -92,7 +99,7 @@ class Recipe:
         same_bags = not earlier or (
             earlier.same_bags
             and (bag_settings(earlier.rules), earlier.n_rows) == (bag_settings(rules), n_rows)
-            and np.array_equal(np.asarray(earlier.weights), np.asarray(weights))
+            and earlier.same_weights(weights)
         )
         return Plan(schema, classes, rules, n_rows, weights, same_bags, targets)
 

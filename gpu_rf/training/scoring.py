@@ -23,14 +23,15 @@ class NeverOutOfBagError(ValueError):
 
 class Scores(NamedTuple):
     curve: list[float]  # the score after each tree, up to the last that is kept
-    predictions: NDArray[np.float64]  # as `Tally.predictions` gives them
+    predictions: NDArray[np.float64] | None  # as `Tally.predictions` gives them, if asked for
 
 
 class Scorer(Protocol):
     def add(self, part: Forest) -> bool:
         """Take the next trees. True if the score has levelled off, so that no more are wanted."""
 
-    def scores(self) -> Scores: ...
+    def scores(self, by_row: bool = True) -> Scores:
+        """The curve and, if `by_row`, each row's prediction."""
 
 
 def require_left_out_rows(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
@@ -83,8 +84,8 @@ class OutOfBagScorer:
             part = part.trees(n_trees, part.n_trees)
         return False
 
-    def scores(self) -> Scores:
-        return Scores(self._curve, self._tally.predictions())
+    def scores(self, by_row: bool = True) -> Scores:
+        return Scores(self._curve, self._tally.predictions() if by_row else None)
 
     def _trees_in_step(self, part: Forest) -> int:
         """How many to add at once: none past a possible stop, since the tally can't undo one."""

@@ -44,10 +44,12 @@ def train(
     earlier: Fit | None = None,
     checkpoint: TreeStore | None = None,
     progress: Progress | None = None,
+    by_row: bool = True,
 ) -> Fit:
     """Grow the recipe's trees, after the `earlier` ones of a warm start, up to any early stop.
 
-    `progress` hears of the new trees, in place of the bar that `verbose` shows.
+    `progress` hears of the new trees, in place of the bar that `verbose` shows. Without
+    `by_row`, the scores lack each row's prediction, which can outweigh all else.
     """
     scorer = _start_scoring(source, earlier) if recipe.validation.scores else None
     kept: deque[Forest] = deque()
@@ -62,7 +64,7 @@ def train(
             if scorer and scorer.add(part):
                 break
     del part  # So that joining can free it.
-    scores = scorer.scores() if scorer else None
+    scores = scorer.scores(by_row) if scorer else None
     forest = Forest.join(_take_trees(kept, len(scores.curve) if scores else recipe.n_trees))
     fit = Fit(source.plan, forest, source.device, _fingerprint(source, earlier), scores)
     source.release()
@@ -97,9 +99,14 @@ def _parts(
 
 def _start_scoring(source: TreeSource, earlier: Fit | None) -> Scorer:
     if earlier and _fingerprint(source, earlier) is None:
+        hint = ""
+        if earlier.plan.n_rows == source.plan.n_rows and not earlier.plan.same_weights(
+            source.plan.weights
+        ):
+            hint = " The weights differ: pass the first fit's sample_weight and class_weight again."
         raise ValueError(
             "Out-of-bag scores need every tree to come from the same data, weights, max_samples "
-            "and seed, and this warm start has changed one of them."
+            f"and seed, and this warm start has changed one of them.{hint}"
         )
     return source.scorer(_n_kept(earlier))
 

@@ -68,7 +68,7 @@ def test_options_reach_the_estimator(cli):
 
 
 def test_weights_and_several_targets(cli, shop):
-    cli.train("--target member --weight visits")
+    cli.train("--target member --weight visits --keep-rows")
     model = gpu_rf.load("m.npz")
     assert model.row_weights_.tolist() == [float(row[2]) for row in shop[1:]]
     assert model.feature_names_in_.tolist() == ["city", "joined", "balance", "spend"]

@@ -166,7 +166,7 @@ def test_prediction_is_lazy_and_matches():
 def test_the_model_saves_and_pickles_without_dask(tmp_path):
     found, expected = twins(oob_score=True)
     assert type(pickle.loads(pickle.dumps(found))) is type(found)
-    found.fit(lazy(X), LABELS).save(tmp_path / "model.npz")
+    found.fit(lazy(X), LABELS).save(tmp_path / "model.npz", keep_rows=True)
     (tmp_path / "model.pickle").write_bytes(pickle.dumps(found))
     for again in (gpu_rf.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(found))):
         assert type(again) is gpu_rf.RandomForestClassifier

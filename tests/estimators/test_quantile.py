@@ -151,7 +151,7 @@ def test_it_saves_and_loads(table, tmp_path):
     X, y, weights = table
     forest = QuantileForestRegressor(5, random_state=0, device="cpu").fit(X, y, weights)
     expected = forest.predict(X, QUANTILES), forest.oob_quantiles(QUANTILES)
-    forest.save(tmp_path / "model")
+    forest.save(tmp_path / "model", keep_rows=True)
     for copy in gpu_rf.load(tmp_path / "model"), pickle.loads(pickle.dumps(forest)):
         np.testing.assert_array_equal(copy.predict(X, QUANTILES), expected[0])
         np.testing.assert_array_equal(copy.oob_quantiles(QUANTILES), expected[1])
@@ -172,7 +172,7 @@ def test_it_saves_and_loads(table, tmp_path):
 )
 def test_damaged_arrays_are_refused_on_loading(fitted, tmp_path, name, damage):
     setattr(fitted, name, damage(getattr(fitted, name)))
-    fitted.save(tmp_path / "model")
+    fitted.save(tmp_path / "model", keep_rows=True)
     with pytest.raises(ValueError, match=f"{name[:-1]} don't match"):
         gpu_rf.load(tmp_path / "model")
 

@@ -43,10 +43,13 @@ def test_every_field_of_a_stored_class_is_in_the_schema(record):
     assert {field.name for field in dataclasses.fields(record.build)} == attributes(record)
 
 
-def test_every_fitted_attribute_is_in_the_schema():
+def test_every_fitted_attribute_is_in_the_schema(tmp_path):
     found = set()
     for kind in ESTIMATORS:
-        found |= vars(fitted(kind)).keys() - kind().get_params().keys() - {"_predictors"}
+        model = fitted(kind).fit(X, ROWS % 3, 1 + ROWS % 2)
+        model.save(tmp_path / "model")
+        names = vars(model).keys() | vars(gpu_rf.load(tmp_path / "model")).keys()
+        found |= names - kind().get_params().keys() - {"_predictors"}
     assert found == attributes(FITTED)
 
 
@@ -56,7 +59,11 @@ def test_every_criterion_has_a_name():
 
 def test_every_key_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "model-files.md").read_text(encoding="utf-8")
-    keys = [key for record in (FITTED, *RECORDS.values()) for key in record.fields]
+    keys = [
+        key
+        for record in (FITTED, file_schema.RANKED_ROWS, *RECORDS.values())
+        for key in record.fields
+    ]
     assert [key for key in [*keys, *file_schema.CRITERIA] if f"`{key}`" not in page] == []
 
 

@@ -47,7 +47,7 @@ def assert_same_trees(found, wanted):
 @pytest.mark.parametrize("name", CASES)
 def test_a_model_gives_the_results_that_it_gave(expected, name):
     loaded = gpu_rf.load(f"{name}.npz")
-    loaded.save("again.npz")
+    loaded.save("again.npz", keep_rows=True)
     for model in loaded, unpickled("models")[name], gpu_rf.load("again.npz"):
         assert type(model) is CASES[name][0]
         assert results(model, CASES[name][2]) == expected[name]
@@ -65,6 +65,16 @@ def test_a_model_keeps_its_trees_and_grows_on_as_a_new_one_would(expected, name)
         assert model.same_bags_ == (name != "changed_bags")
         assert_same_trees(model.forest_.trees(0, n_kept), kept)
         assert_same_trees(*(m.forest_.trees(n_kept, n_kept + 2) for m in (model, whole)))
+
+
+@pytest.mark.parametrize("name", ["weighted", "balanced"])
+def test_a_file_without_its_rows_still_knows_them(name):
+    folder, (*_, y, weights) = FOLDERS["format 2"], CASES[name]
+    model = gpu_rf.load(folder / f"{name}_without_rows.npz")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    found = gpu_rf.oob_permutation_importance(model, X, y, sample_weight=weights)
+    assert found.importances_mean.tolist() == expected["shuffled"]
+    assert name != "weighted" or model.predict(X, [0.1, 0.9]).tolist() == expected["quantiles"]
 
 
 def test_the_models_have_every_criterion_of_their_day(expected):

@@ -48,8 +48,8 @@ def fitted(kind=RandomForestClassifier, y=ROWS % 3, **parameters):
     return kind(3, **{"random_state": 0, "device": "cpu", **parameters}).fit(X, y)
 
 
-def reloaded(model, path):
-    model.save(path)
+def reloaded(model, path, **options):
+    model.save(path, **options)
     return gpu_rf.load(path)
 
 
@@ -67,7 +67,8 @@ def assert_same_state(loaded, model):
 @pytest.mark.parametrize("kind", KINDS)
 def test_files_and_pickles_keep_all_state(kind, y, path):
     model = kind(3, bootstrap=True, oob_score=True, device="cpu").fit(X, y, 1 + ROWS % 2)
-    for loaded in reloaded(model, path), pickle.loads(pickle.dumps(model)), copy.deepcopy(model):
+    whole = reloaded(model, path, keep_rows=True)
+    for loaded in whole, pickle.loads(pickle.dumps(model)), copy.deepcopy(model):
         assert_same_state(loaded, model)
         np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
 
@@ -205,6 +206,9 @@ EDITS = {
     "labels don't match": lambda state, arrays: arrays.update({"fitted.classes": np.arange(2)}),
     "columns don't match": lambda state, arrays: state["fitted"]["columns"].update(n_features=2),
     "settings don't match": lambda state, arrays: state["fitted"]["rules"].update(n_classes=9),
+    "its settings don't": lambda state, arrays: state["fitted"].update(n_classes=2**30),
+    "its bags can't": lambda state, arrays: state["fitted"].pop("row_weights"),
+    "predictions don't match": lambda state, arrays: state["fitted"].update(oob_prediction=[1]),
     "bags can't be drawn": lambda state, arrays: state["fitted"].update(n_rows=0),
     "damaged: its fitted model has no forest": lambda state, arrays: state["fitted"].pop("forest"),
     "damaged: it has no fitted model": lambda state, arrays: state["fitted"].clear(),
@@ -238,6 +242,48 @@ def test_a_well_formed_file_with_bad_content_is_refused(fault, path):
 @pytest.mark.parametrize("fault", FORMAT_1_EDITS)
 def test_a_file_of_format_1_passes_the_same_checks(fault, path):
     assert_refused(FOLDER / "quantiles.npz", FORMAT_1_EDITS[fault], fault, path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("n_draws", 2**31 - 1),
+        ("n_draws", 10_000 * len(ROWS) + 1),
+        ("seed", 2**64),
+        ("max_features", 2**30),
+        ("max_features", None),
+        ("max_depth", 2**30),
+        ("max_leaf_nodes", 2**30),
+        ("min_samples_split", 2**30),
+        ("min_samples_leaf", 0),
+        ("measured_rows", 2**40),
+        ("ccp_alpha", -1.0),
+        ("monotonic", [1]),
+    ],
+)
+def test_a_rule_that_no_fit_gives_is_refused(key, value, path):
+    fitted().save(path)
+    assert_refused(
+        path, lambda state, _: state["fitted"]["rules"].update({key: value}), f"its {key} ", path
+    )
+
+
+@pytest.mark.parametrize("n_draws", [2**31 - 1, None])
+def test_more_rows_do_not_excuse_bags_that_the_trees_never_had(n_draws, path):
+    def edit(state, arrays):
+        state["fitted"]["n_rows"], state["fitted"]["rules"]["n_draws"] = 2**31 - 1, n_draws
+
+    fitted().save(path)
+    assert_refused(path, edit, "bags are larger than its trees", path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("leaves", 255), ("targets", np.nan), ("weights", 0), ("weights", 2**30)]
+)
+def test_damaged_ranked_rows_are_refused(name, value, path):
+    fitted(gpu_rf.QuantileForestRegressor).fit(X, ROWS, ROWS % 3).save(path)
+    member = f"fitted.ranked_rows.{name}"
+    assert_refused(path, lambda _, arrays: arrays[member].fill(value), f"{name} don't match", path)
 
 
 def test_unpickling_validates_too():

@@ -3,14 +3,23 @@
 Run it after a change to the format, until format 2 is released. From then on, never run it.
 """
 
+from functools import partialmethod
 from pathlib import Path
 from unittest import mock
 
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
+from gpu_rf.io.locks import LOCK_FILE
+from gpu_rf.io.models import Storable
 from gpu_rf.training import pace
-from tests.storage.version_1.write_more import write_folder
+from tests.storage.version_1.write_more import fitted, write_folder
 
 if __name__ == "__main__":
     folder = Path(__file__).resolve().with_name("kept")
-    with mock.patch.multiple(pace, FIRST_SIZE=3, monotonic=lambda: 0.0):
+    with (
+        mock.patch.multiple(pace, FIRST_SIZE=3, monotonic=lambda: 0.0),
+        mock.patch.object(Storable, "save", partialmethod(Storable.save, keep_rows=True)),
+    ):
         write_folder(folder, NumpyGrower)
+    (folder / "checkpoint" / LOCK_FILE).unlink()
+    for name in ("weighted", "balanced"):
+        fitted(name).save(folder / f"{name}_without_rows.npz")

@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
+from gpu_rf.backends.numpy.out_of_bag.vote_totals import VoteTotals
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS, empty_sums, mean_of
 from gpu_rf.backends.numpy.predicting.voting import share_votes
-from gpu_rf.core.arrays import Ints
+from gpu_rf.core.arrays import Ints, slices
 from gpu_rf.core.held_out import HeldOut, limbs
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.votes import Voting, cast_votes
 from gpu_rf.forest import Forest
+
+VOTES_AT_ONCE = 2**20
 
 # Adds one tree, given its left-out rows and their leaves. Returns how the terms change.
 AddTree = Callable[[Ints, Ints], list[Any]]
@@ -59,23 +62,25 @@ class VoteTally(NumpyTally):
         self._voting = voting
         n_rows, starts = held_out.n_rows, held_out.class_starts
         self._output_of_class = np.arange(held_out.n_outputs).repeat(np.diff(starts))
-        self._totals = np.zeros((n_rows, held_out.n_classes), np.int64)
+        self._totals = VoteTotals(n_rows, held_out.n_classes)
         # Per row and output: the leading class, and its votes.
         self._top = np.zeros((n_rows, held_out.n_outputs), np.int32)
         self._most = np.zeros(self._top.size, np.int64)
         self._is_right = np.zeros(n_rows, np.int8)
 
     def predictions(self) -> NDArray[np.float64]:
-        shares = np.empty(self._totals.shape)
+        held_out = self._held_out
+        shares = np.empty((held_out.n_rows, held_out.n_classes))
         with np.errstate(invalid="ignore"):
-            share_votes(self._totals, self._held_out.class_starts, shares)
+            for rows in slices(held_out.n_rows, VOTES_AT_ONCE // held_out.n_classes or 1):
+                share_votes(self._totals.of_rows(rows), held_out.class_starts, shares[rows])
         return shares
 
     def _adder(self, trees: Forest) -> AddTree:
         counts, voted_for, votes = cast_votes(trees, self._voting)
         firsts, classes = np.cumsum(counts) - counts, voted_for.astype(np.int32)
 
-        def add_tree(rows: Ints, leaves: Ints) -> list[Any]:
+        def cast(rows: Ints, leaves: Ints) -> None:
             voters, entries = rows, leaves
             if len(votes) > len(counts):
                 n_cast = counts.take(leaves)
@@ -83,6 +88,14 @@ class VoteTally(NumpyTally):
                 entries = (firsts.take(leaves) + n_cast - np.cumsum(n_cast)).repeat(n_cast)
                 entries += np.arange(len(entries))
             self._add_votes(voters, classes.take(entries), votes.take(entries))
+
+        def add_tree(rows: Ints, leaves: Ints) -> list[Any]:
+            # A large leaf votes for many classes, so a tree's votes may outnumber its rows by far.
+            n_votes = int(counts.take(leaves).sum()) if len(votes) > len(counts) else 0
+            n_pieces = n_votes // VOTES_AT_ONCE + 1
+            pieces = np.array_split(rows, n_pieces), np.array_split(leaves, n_pieces)
+            for piece in zip(*pieces, strict=True):
+                cast(*piece)
             is_right = self._top.take(rows, 0) == self._held_out.row_values.take(rows, 0)
             is_right = is_right.all(axis=1) if trees.n_outputs > 1 else is_right[:, 0]
             change = is_right - self._is_right.take(rows)
@@ -93,9 +106,8 @@ class VoteTally(NumpyTally):
 
     def _add_votes(self, rows: Ints, classes: NDArray[np.int32], votes: NDArray[np.uint32]) -> None:
         """Add votes and update each top class. Totals only grow, so only one that gains can win."""
-        n_outputs, totals, top = self._held_out.n_outputs, self._totals.ravel(), self._top.ravel()
-        cells = rows * self._held_out.n_classes + classes
-        totals[cells] = new = totals.take(cells) + votes
+        n_outputs, top = self._held_out.n_outputs, self._top.ravel()
+        new = self._totals.add(rows * self._held_out.n_classes + classes, votes)
         outputs = rows * n_outputs + self._output_of_class[classes] if n_outputs > 1 else rows
         before = self._most.take(outputs)
         np.maximum.at(self._most, outputs, new)
