@@ -93,7 +93,9 @@ def test_sparse_partitions_and_data_that_is_not_dasks():
 def test_early_stopping_grows_no_later_window(monkeypatch):
     asked, grow = [], ClusterSource.grow
     monkeypatch.setattr(
-        ClusterSource, "grow", lambda self, trees: asked.append(trees) or grow(self, trees)
+        ClusterSource,
+        "grow",
+        lambda self, trees, paced: asked.append(trees) or grow(self, trees, paced),
     )
     options = {"early_stopping": True, "n_iter_no_change": 10, "max_depth": 4, "tol": 0}
     found, expected = twins("RandomForestRegressor", n_estimators=1000, **options)
