@@ -186,6 +186,17 @@ class Forest:
             for i, (feature, _) in enumerate(self.categorical)
         }
 
+    def with_categorical(self, categorical: tuple[tuple[int, int], ...]) -> "Forest":
+        """With more categorical features, on which these trees have no split."""
+        if categorical == self.categorical:
+            return self
+        ranks = self.ranks()
+        tables = [
+            ranks.get(feature, np.full((self.n_trees, n_levels), NO_RANK, np.uint16))
+            for feature, n_levels in categorical
+        ]
+        return replace(self, categorical=categorical, level_rank=np.hstack(tables).ravel())
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Every array, by field name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

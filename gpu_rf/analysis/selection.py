@@ -1,7 +1,6 @@
 """Backward feature selection by out-of-bag importance and error."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self, cast
 
@@ -178,21 +177,15 @@ class _Columns:
 
 def _forest_on(whole: BaseForest, plan: Plan, features: Features) -> tuple[BaseForest, Schema]:
     """An unfitted forest for these columns, with the plan's seed, and their schema."""
-    schema = plan.schema
-    place_of = {column: place for place, column in enumerate(features.tolist())}
-    schema = replace(
-        schema,
-        n_features=len(features),
-        names=schema.names and tuple(schema.names[column] for column in place_of),
-        kinds={place_of[c]: kind for c, kind in schema.kinds.items() if c in place_of},
-        levels={place_of[c]: levels for c, levels in schema.levels.items() if c in place_of},
-    )
+    schema = plan.schema.select(features.tolist())
     model: BaseForest = clone(whole).set_params(random_state=plan.rules.seed)
     if whole.categorical_features is not None:
         model.set_params(categorical_features=list(schema.levels) or None)
+    if hasattr(whole.missing_values, "keys"):
+        model.set_params(missing_values=schema.markers_parameter())
     if whole.monotonic_cst is not None:
         trends = plan.rules.monotonic
-        model.set_params(monotonic_cst=[trends[column] for column in place_of] if trends else None)
+        model.set_params(monotonic_cst=[trends[column] for column in features] if trends else None)
     return model, schema
 
 

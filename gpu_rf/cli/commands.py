@@ -10,6 +10,8 @@ import pyarrow as pa
 from gpu_rf.backends.selection import GpuUnavailableError
 from gpu_rf.cli import analysis, doctor, export, prediction, shapley, summary, training
 from gpu_rf.cli.console import log
+from gpu_rf.cli.tables.columns import explained
+from gpu_rf.data.refusals import CellError
 
 
 class Exit(IntEnum):
@@ -70,4 +72,6 @@ def run(arguments: Sequence[str]) -> int:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
+    if isinstance(error, CellError):
+        return explained(error)
     return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -28,7 +28,14 @@ ESTIMATORS: dict[tuple[str, Task], type] = {
     ("quantile", "regression"): gpu_rf.QuantileForestRegressor,
 }
 # These have options of their own.
-NOT_DERIVED = ("categorical_features", "missing_values", "warm_start", "verbose")
+NOT_DERIVED = (
+    "categorical_features",
+    "decimal",
+    "thousands",
+    "date_format",
+    "warm_start",
+    "verbose",
+)
 
 _COLUMNS: dict[str, Any] = {"multiple": True, "metavar": "COLUMN"}
 job_options = options.together(
@@ -37,7 +44,7 @@ job_options = options.together(
     click.option(
         "--task",
         type=click.Choice(list(dict.fromkeys(task for _, task in ESTIMATORS))),
-        help="By default, the target decides.",
+        help="By default the target decides, unless it is whole numbers that may be either.",
     ),
     click.option(
         "--forest",
@@ -71,8 +78,8 @@ class Job:
     @property
     def notes(self) -> dict[str, Any]:
         """What the model file keeps for later commands."""
-        roles = self.examples.roles
-        return {"target": roles.target, "weight": roles.weight, "missing": self.dialect.missing}
+        roles, markers = self.examples.roles, self.dialect.target_markers
+        return {"target": roles.target, "weight": roles.weight, "missing_target": markers}
 
 
 def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: bool = True) -> Job:
@@ -82,7 +89,7 @@ def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: b
     )
     roles = Roles(*map(values.pop, ("target", "weight", "ignore", "categorical")))
     estimator, notes = load_model(warm_start) if warm_start else (None, None)
-    dialect = options.take_dialect(values, notes)
+    dialect = options.take_dialect(values, notes, estimator)
     given = options.given_parameters(values)
     parameters = options.PLACEMENT | given
     placement = Placement.checked(**{name: parameters[name] for name in options.PLACEMENT})
@@ -91,9 +98,8 @@ def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: b
 
     if estimator is None:
         tasks = [known for kind, known in ESTIMATORS if kind == forest]
-        examples = read_examples(
-            data, dialect, roles, task or (tasks[0] if len(tasks) == 1 else None)
-        )
+        task = task or (tasks[0] if len(tasks) == 1 else None)
+        examples = read_examples(data, dialect, roles, task, given.get("missing_values"))
         if (key := (forest or "random", examples.task)) not in ESTIMATORS:
             raise click.UsageError(f"--forest {forest} does not do {examples.task}.")
         estimator = ESTIMATORS[key]()
@@ -102,8 +108,17 @@ def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: b
         raise click.UsageError("With --warm-start, the model fixes the task, forest and types.")
     else:
         roles = replace(roles, weight=roles.weight or (notes or {}).get("weight"))
+        estimator.schema_ = estimator.schema_.respelled(
+            dialect.spelling, given.get("missing_values")
+        )
         examples = ModelReader(estimator, data, dialect, roles).all_examples()
         parameters = {"warm_start": True, "oob_score": False, **parameters}
+    parameters |= {
+        "missing_values": examples.schema.markers_parameter(),
+        "decimal": dialect.decimal,
+        "thousands": dialect.thousands,
+        "date_format": list(dialect.date_format) or None,
+    }
     if verbose:
         log(f"Read {len(examples.y):,} rows of {examples.X.shape[1]:,} features from {data}")
     if examples.n_without_target:

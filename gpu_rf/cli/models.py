@@ -55,7 +55,9 @@ def row_reader(
     forest: Any, notes: Mapping[str, Any], data: str, given: dict[str, Any]
 ) -> ModelReader:
     roles = Roles(ignore=given["ignore"])
-    return ModelReader(forest, data, options.take_dialect(given, notes), roles, given["keep"])
+    return ModelReader(
+        forest, data, options.take_dialect(given, notes, forest), roles, given["keep"]
+    )
 
 
 def labelled_reader(
@@ -65,7 +67,7 @@ def labelled_reader(
     if not target:
         raise click.UsageError("This model was not trained from a file. Pass --target.")
     roles = Roles(target, given.get("weight"), given["ignore"])
-    return ModelReader(forest, data, options.take_dialect(given, notes), roles)
+    return ModelReader(forest, data, options.take_dialect(given, notes, forest), roles)
 
 
 def feature_names(forest: Any) -> Sequence[str]:

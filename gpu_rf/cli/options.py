@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from inspect import getdoc
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,6 +16,7 @@ import click
 
 from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.files import check_apart, data_files
+from gpu_rf.data.spelling import Spelling
 from gpu_rf.io.models import parameter_defaults
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -120,20 +121,28 @@ dialect_options = together(
         type=click.Choice(["doubled", "backslash", "none"]),
         help="How a quote is written inside a quoted cell. With none, no cell is quoted.",
     ),
-    option("--decimal", **_CHARACTER, default=".", help="The decimal mark. [default: .]"),
+    option("--decimal", **_CHARACTER, help="The decimal mark. [default: the model's, or .]"),
     option("--thousands", **_CHARACTER, help="The mark between groups of three digits."),
-    option("--missing", multiple=True, help="Text that means no value. Repeatable."),
+    option("--missing", multiple=True, help="Text that means no value in a feature. Repeatable."),
+    option("--missing-target", multiple=True, help="Text that means no target. Repeatable."),
     option("--date-format", multiple=True, help="Such as %d/%m/%Y. Repeatable."),
 )
 json_option = option("--json", "in_json", is_flag=True, help="Print the result as JSON.")
 
 
-def take_dialect(options: dict[str, Any], notes: Mapping[str, Any] | None = None) -> Dialect:
-    """Take the CSV options out of `options`. Text that meant missing in training still does."""
-    dialect = Dialect(**{field.name: options.pop(field.name) for field in fields(Dialect)})
-    if dialect.decimal == dialect.thousands:
+def take_dialect(
+    options: dict[str, Any], notes: Mapping[str, Any] | None = None, forest: Any = None
+) -> Dialect:
+    """Take the CSV options out of `options`. What they leave unsaid is as it was in training."""
+    given = {field.name: options.pop(field.name) for field in fields(Dialect)}
+    known = Spelling() if forest is None else forest.schema_.spelling
+    if given["decimal"] is None:
+        given["decimal"], given["thousands"] = known.decimal, given["thousands"] or known.thousands
+    if given["decimal"] == given["thousands"]:
         raise click.UsageError("--thousands and --decimal must differ.")
-    return replace(dialect, missing=(*dialect.missing, *(notes or {}).get("missing", ())))
+    given["date_format"] = given["date_format"] or known.date_formats
+    given["missing_target"] += tuple((notes or {}).get("missing_target", ()))
+    return Dialect(**given)
 
 
 def _read_config(context: click.Context, parameter: Any, path: Path | None) -> Path | None:

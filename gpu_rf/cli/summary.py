@@ -19,9 +19,12 @@ MOST_COLUMNS_SHOWN = 100
 
 def describe(forest: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
     schema, trees = forest.schema_, forest.forest_
+    markers = schema.missing_values
     columns = [
         {"name": name, "type": schema.kind(column)}
         | ({"levels": len(schema.levels[column])} if column in schema.levels else {})
+        | ({"date_format": schema.date_formats[column]} if column in schema.date_formats else {})
+        | ({"missing": list(markers[column])} if column in markers else {})
         for column, name in enumerate(feature_names(forest))
     ]
     return {
@@ -30,6 +33,9 @@ def describe(forest: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
         "target": notes.get("target"),
         "classes": getattr(forest, "classes_", None),
         "columns": columns,
+        "decimal": schema.spelling.decimal,
+        "thousands": schema.spelling.thousands,
+        "missing_target": list(notes.get("missing_target", ())),
         "rows": forest.n_rows_,
         "trees": trees.n_trees,
         "nodes": trees.n_nodes,
@@ -45,7 +51,7 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
     """Print `describe`'s facts for a person, the columns first."""
     columns = facts["columns"]
     show_rows(
-        [c["name"], c["type"] + _level_count(c)]
+        [c["name"], c["type"] + _details(c)]
         for c in [{"name": "column", "type": "type"}, *columns[:MOST_COLUMNS_SHOWN]]
     )
     n_more = len(columns) - MOST_COLUMNS_SHOWN
@@ -53,6 +59,10 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
     lines = {"task": facts["task"], "estimator": facts["estimator"]}
     if facts["target"]:
         lines["target"] = ", ".join(facts["target"])
+    if markers := [marker for marker in facts["missing_target"] if marker != ""]:
+        lines["no target"] = listed(markers)
+    if (facts["decimal"], facts["thousands"]) != (".", None):
+        lines["numbers"] = f"as in 1{facts['thousands'] or ''}234{facts['decimal']}5"
     if is_classifier(forest):
         lines["classes"] = "; ".join(listed(c.tolist()) for c in output_classes(forest))
     lines |= {name: facts[name] for name in ("rows", "trees", "nodes", "depth", "device")}
@@ -62,9 +72,11 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
     show_rows(lines.items())
 
 
-def _level_count(column: Mapping[str, Any]) -> str:
+def _details(column: Mapping[str, Any]) -> str:
     n_levels = column.get("levels")
-    return "" if n_levels is None else f", {n_levels:,} level{'s' * (n_levels != 1)}"
+    text = "" if n_levels is None else f", {n_levels:,} level{'s' * (n_levels != 1)}"
+    text += f", as {column['date_format']}" if "date_format" in column else ""
+    return text + (f", missing at {listed(column['missing'])}" if "missing" in column else "")
 
 
 @click.command()

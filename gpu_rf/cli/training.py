@@ -118,7 +118,9 @@ def _identity(job: Job, inputs: list[Path]) -> dict[str, Any]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
         digest.update(repr([folder for folder in path.parent.parts if "=" in folder]).encode())
-    settings = _settings(job.examples.roles, job.dialect, job.estimator.get_params())
+    # The estimator's markers hold those of the dialect too.
+    parameters = job.estimator.get_params() | {"missing_values": job.given.get("missing_values")}
+    settings = _settings(job.examples.roles, job.dialect, parameters)
     return {"data": digest.hexdigest(), "estimator": type(job.estimator).__name__, **settings}
 
 
@@ -129,7 +131,7 @@ def _defaults(forest: Any) -> dict[str, Any]:
 def _settings(roles: Roles, dialect: Dialect, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """By the name of the option or parameter. `repr` tells 1 from 1.0."""
     texts = {name: repr(parameters[name]) for name in parameters if name not in options.PLACEMENT}
-    return asdict(roles) | asdict(dialect) | texts
+    return texts | asdict(roles) | asdict(dialect)
 
 
 def _machine_facts(device: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from gpu_rf.core.criteria import Criterion
 
 # Raise this when the same rules and data come to give other trees. A resumed checkpoint tells by it
 # that its later trees are not those that its first release would have grown.
-RULES_REVISION = 1
+RULES_REVISION = 2
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,6 @@ from gpu_rf.data.inputs import (
 )
 from gpu_rf.data.schema import Schema
 from gpu_rf.data.summary import TableSummary, merge
-from gpu_rf.limits import MAX_LEVELS
 from gpu_rf.training.placement import Placement
 from gpu_rf.training.plan import Plan, Recipe, hide_weightless
 
@@ -42,25 +41,20 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
     X_parts, y_parts, weight_parts = compute_together(client, checked_features(X), y, sample_weight)
     parts = Partitions(client, X_parts)
     training_table(np.broadcast_to(np.float32(0), parts.shape), "cpu")  # Checks the shape.
-    device, declared = recipe.placement.device, recipe.parameters["categorical_features"]
+    device, kept, sent = recipe.placement.device, recipe.kept_schema(), place(client, recipe)
 
     given_weights = joined(client, sample_weight, weight_parts)
     weights = submit(client, as_weights, given_weights, parts.shape[0])
-    if recipe.earlier:
-        schema = place(client, recipe.earlier.schema)
-        dtype = submit(client, max, parts.map(_value_dtype, schema, device, recipe.owner))
+    if kept and "empty" not in kept.kinds.values():
+        schema = place(client, kept)
     else:
         own = _own_weights(client, weights, parts.rows)
-        found = parts.map(_summarise_table, declared, device, own=own)
-        schema = submit(
-            client,
-            TableSummary.finish,
-            merge_all(client, merge, found),
-            MAX_LEVELS,
-            recipe.parameters["missing_values"],
-        )
+        found = parts.map(_summarise_table, sent, own=own)
+        schema = submit(client, Recipe.schema_of, sent, merge_all(client, merge, found))
+    if kept:
+        dtype = submit(client, max, parts.map(_value_dtype, schema, device, recipe.owner))
+    else:
         dtype = submit(client, getattr, schema, "dtype")
-    sent = place(client, recipe)
     plan = submit(client, _plan, sent, schema, parts.shape, joined(client, y, y_parts), weights)
     # Bad targets and parameters show before anything is binned. `class_weight` may be 0 too.
     own = _own_weights(client, submit(client, getattr, plan, "weights"), parts.rows)
@@ -102,8 +96,13 @@ def _has_zero(weights: Weights) -> bool:
     return weights is not None and not weights.all()
 
 
-def _summarise_table(part: Any, categorical: Any, device: str, weights: Weights) -> TableSummary:
-    return summarise_table(training_table(part, device, categorical), categorical, weights)
+def _summarise_table(part: Any, recipe: Recipe, weights: Weights) -> TableSummary:
+    device, reading = recipe.placement.device, recipe.reading
+    if kept := recipe.kept_schema():
+        table = matching_table(kept, part, device, recipe.owner)
+    else:
+        table = training_table(part, device, reading.expects_text)
+    return summarise_table(table, reading, weights)
 
 
 def _value_dtype(part: Any, schema: Schema, device: str, owner: str) -> str:
@@ -118,7 +117,7 @@ def _plan(recipe: Recipe, schema: Schema, shape: tuple[int, int], y: Any, weight
 
 
 def _matrix(part: Any, schema: Schema, dtype: str, device: str, weights: Weights) -> Matrix:
-    table = training_table(part, device, list(schema.kinds) or None)
+    table = training_table(part, device, schema.expects_text)
     matrix = training_matrix(schema, table)
     if value_dtype(matrix.dtype) != dtype:
         matrix = to_host(matrix).astype(dtype)

@@ -63,15 +63,23 @@ class Levels(NamedTuple):
         """A number for each row, from one for each distinct value."""
         return np.fromiter(chain(per_distinct, [np.nan]), dtype)[self.codes]
 
+    def split(self) -> tuple["Levels", "Levels"]:
+        """The text and the other values, each with the rest as missing."""
+        if set(map(type, self.distinct)) <= {str}:
+            return self, Levels(np.broadcast_to(-1, self.codes.shape), [])
+        text = [str(value) if isinstance(value, str) else None for value in self.distinct]
+        others = [None if isinstance(value, str) else value for value in self.distinct]
+        return Levels(self.codes, text), Levels(self.codes, others)
+
     def as_numbers(self) -> Numbers | None:
         """For Python objects. None unless they are all numbers, or all times of one kind."""
         if any(isinstance(value, str) for value in self.distinct):
             return None
-        read = [_as_number(value) for value in self.distinct]
+        read = [as_number(value) for value in self.distinct]
         kinds = {kind for kind, _ in read} - {"empty"} or {"empty"}
         if len(kinds) > 1 or "category" in kinds:
             return None
-        is_whole = all(isinstance(value, Integral) for value in self.distinct)
+        is_whole = all(value is None or isinstance(value, Integral) for value in self.distinct)
         return Numbers(kinds.pop(), self.spread((n for _, n in read), np.float64), is_whole)
 
 
@@ -79,12 +87,16 @@ def as_level(value: Any) -> Level | None:
     """One plain form for all values that are equal, such as 1, 1.0 and True. None is missing."""
     if type(value) is str or type(value) is int:
         return value
-    kind, number = _as_number(value)
+    kind, number = as_number(value)
     if kind == "empty":
         return None
     if kind == "number":
         return int(value) if isinstance(value, Integral) or number.is_integer() else number
-    return str(value) if kind == "category" else f"{kind} {number:.0f}"
+    return str(value) if kind == "category" else time_level(kind, number)
+
+
+def time_level(kind: Kind, microseconds: float) -> str:
+    return f"{kind} {microseconds:.0f}"
 
 
 def array_numbers(values: NDArray[Any]) -> Numbers:
@@ -128,7 +140,8 @@ def _close_whole_levels(values: NDArray[Any]) -> Levels | None:
     return Levels(codes, (np.flatnonzero(is_present) + int(low)).tolist())
 
 
-def _as_number(value: Any) -> tuple[Kind, float]:
+def as_number(value: Any) -> tuple[Kind, float]:
+    """A Python object's kind, and the number that the trees see."""
     # pandas' NA refuses to be compared.
     if value is None or type(value).__name__ == "NAType" or value != value:
         return "empty", np.nan

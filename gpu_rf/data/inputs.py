@@ -4,10 +4,11 @@ An array that a backend can read is neither scanned nor copied. Backends find in
 they read them.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
@@ -15,10 +16,11 @@ from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import as_matrix, is_on_gpu, to_host
 from gpu_rf.caller import warn
 from gpu_rf.core.values import value_dtype
+from gpu_rf.data.levels import Unseen
 from gpu_rf.data.parquet import ParquetTable
-from gpu_rf.data.parquet_rows import ParquetRows, summarise_parquet
+from gpu_rf.data.parquet_rows import ChunkReader, ParquetRows, summarise_parquet
 from gpu_rf.data.schema import Schema
-from gpu_rf.data.summary import TableSummary, merge, summarise
+from gpu_rf.data.summary import Reading, TableSummary, merge, summarise
 from gpu_rf.data.tables import ArrayTable, SparseTable, Table, frame_table, text_levels
 from gpu_rf.data.targets import TextLabels
 from gpu_rf.limits import MAX_FEATURES, MAX_ROWS
@@ -48,9 +50,9 @@ def read_table(X: Any, device: str = "cpu", may_hold_text: bool = True) -> Table
     return ArrayTable(_readable_matrix(X, device))
 
 
-def training_table(X: Any, device: str, categorical_features: Any = None) -> Tabular:
+def training_table(X: Any, device: str, may_hold_text: bool = False) -> Tabular:
     source = X if isinstance(X, ParquetTable) else as_row_source(X)
-    table = source or read_table(X, device, categorical_features is not None)
+    table = source or read_table(X, device, may_hold_text)
     n_rows, n_features = table.shape
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
@@ -60,34 +62,28 @@ def training_table(X: Any, device: str, categorical_features: Any = None) -> Tab
 
 
 def summarise_table(
-    table: Tabular, categorical_features: Any, weights: NDArray[np.float64] | None
+    table: Tabular, reading: Reading, weights: NDArray[np.float64] | None, is_whole: bool = False
 ) -> TableSummary:
     """Find each column's kind, and count its levels. Rows of weight 0 add no levels."""
-    counted = None if weights is None else weights > 0
+    counted = None if weights is None or weights.all() else weights > 0
     if isinstance(table, ParquetTable):
-        return summarise_parquet(table, categorical_features, counted)
+        return summarise_parquet(table, reading, counted)
     if isinstance(table, SparseRows):
         table = SparseTable(table.stored)
     if not isinstance(table, RowSource):
-        return summarise(table, categorical_features, counted)
-    if categorical_features is None:
-        return TableSummary(Schema(table.shape[1], dtype=value_dtype(table.dtype).name), {})
+        return summarise(table, reading, counted, is_whole)
+    if reading.categorical_features is None:
+        outline = reading.outline(table.shape[1], None)
+        return TableSummary(replace(outline, dtype=value_dtype(table.dtype).name), {})
     return merge(
-        summarise(ArrayTable(chunk), categorical_features, None if counted is None else counted[at])
+        summarise(ArrayTable(chunk), reading, None if counted is None else counted[at])
         for at, chunk in numbered_chunks(table, binning_rows(table))
     )
 
 
 def training_matrix(schema: Schema, table: Tabular) -> Matrix:
     """The table as a backend takes it: an array or a `RowSource`."""
-    if isinstance(table, ParquetTable):
-        return ParquetRows(table, schema)
-    if not isinstance(table, RowSource):
-        return schema.matrix(table)
-    if not schema.kinds and not schema.missing_values:
-        return table
-    dtype = value_dtype(table.dtype)
-    return ChangedRows(table, lambda _, chunk: schema.matrix(ArrayTable(chunk)), table.shape, dtype)
+    return _matrix(schema, table, lambda _, chunk: schema.matrix(chunk))
 
 
 def matching_table(schema: Schema, X: Any, device: str, owner: str) -> Tabular:
@@ -98,7 +94,7 @@ def matching_table(schema: Schema, X: Any, device: str, owner: str) -> Tabular:
     elif isinstance(X, ParquetTable):
         table = ArrayTable(np.empty((0, X.shape[1])), X.names)
     else:
-        table = read_table(X, device, may_hold_text=bool(schema.kinds))
+        table = read_table(X, device, schema.expects_text)
     if table.names and not schema.names:
         warn(f"X has feature names, but {owner} was fitted without feature names")
     elif schema.names and not table.names:
@@ -110,11 +106,34 @@ def matching_table(schema: Schema, X: Any, device: str, owner: str) -> Tabular:
 def prediction_matrix(schema: Schema, X: Any, device: str, owner: str) -> Matrix:
     """X as a predictor takes it, or a `RowSource` of chunks that it takes."""
     table = matching_table(schema, X, device, owner)
-    if isinstance(table, ParquetTable):
-        return ParquetRows(table, schema, np.float64)
     if schema.is_transparent and isinstance(table, ArrayTable) and table.is_numeric:
         return table.array
-    return training_matrix(schema, table)
+    unseen: Unseen | None = Unseen()
+
+    def read(end: int, chunk: Table) -> Matrix:
+        nonlocal unseen
+        matrix = schema.matrix(chunk, unseen)
+        if unseen and end == table.shape[0]:
+            unseen.warn(schema.describe)
+            unseen = None
+        return matrix
+
+    return _matrix(schema, table, read, np.float64)
+
+
+def _matrix(
+    schema: Schema, table: Tabular, read: ChunkReader, parquet_dtype: DTypeLike | None = None
+) -> Matrix:
+    if isinstance(table, ParquetTable):
+        return ParquetRows(table, schema, parquet_dtype, read)
+    if not isinstance(table, RowSource):
+        return read(table.shape[0], table)
+    if not schema.kinds and not schema.missing_values:
+        return table
+    dtype = value_dtype(table.dtype)
+    return ChangedRows(
+        table, lambda at, chunk: read(at.stop, ArrayTable(chunk)), table.shape, dtype
+    )
 
 
 def as_targets(y: Any, n_rows: int) -> NDArray[Any]:

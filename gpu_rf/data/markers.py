@@ -1,8 +1,8 @@
 """Markers: the values, such as -999 or "unknown", that stand for a missing one."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from math import isfinite
+from collections.abc import Iterable, Mapping
+from itertools import compress
+from math import isnan
 from numbers import Real
 from typing import Any
 
@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpu_rf.data.columns import Level, as_level
+from gpu_rf.data.spelling import NO_VALUE, Spelling, read_time, tidy
 
 Markers = tuple[Level, ...]
 
+_PLAIN = Spelling()
 
-def as_markers(given: Any) -> Markers:
+
+def as_markers(given: Any, spelling: Spelling) -> Markers:
     """From one value or a list: numbers ascending, then text. "-999" becomes -999."""
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(value is None or isinstance(value, str | Real) for value in values):
@@ -22,7 +25,7 @@ def as_markers(given: Any) -> Markers:
             "The 'missing_values' parameter must be None, a number or text, a list of those, or a "
             f"dict of them by column. Got {given!r} instead."
         )
-    markers = {marker for marker in map(_as_marker, values) if marker is not None}
+    markers = {m for value in values if (m := _as_marker(value, spelling)) is not None}
     return tuple(sorted(markers, key=lambda marker: (isinstance(marker, str), marker)))
 
 
@@ -47,15 +50,46 @@ def is_marked(values: NDArray[Any], markers: Markers) -> NDArray[np.bool_]:
     return np.isin(values, marked_numbers(markers, dtype))
 
 
-def _as_marker(value: Any) -> Level | None:
+def marked_times(markers: Markers, date_format: str | None) -> list[float]:
+    """The microseconds of the markers that are times, such as "1900-01-01"."""
+    texts = [marker for marker in markers if isinstance(marker, str)]
+    return [found[1] for t in texts if (found := read_time(t, date_format) or read_time(t))]
+
+
+def are_marked(values: list[Level], markers: Markers, spelling: Spelling) -> list[bool]:
+    """For each of these numbers and tidy texts, whether it is missing."""
+    marked = {*markers, *marked_numbers(markers, np.float64).tolist()}
+    if all(isinstance(marker, str) for marker in markers):
+        return [value in marked for value in values]
+    return [
+        value in marked or (isinstance(value, str) and _as_marker(value, spelling) in marked)
+        for value in values
+    ]
+
+
+def present_levels(
+    counts: Mapping[Level, int], markers: Markers, spelling: Spelling
+) -> dict[Any, int]:
+    """The rows of each value once its text is tidy, less the values that are missing."""
+    values = [tidy(value) if isinstance(value, str) else value for value in counts]
+    present = dict(zip(values, counts.values(), strict=True))
+    if len(present) < len(counts):
+        present = dict.fromkeys(values, 0)
+        for value, n_rows in zip(values, counts.values(), strict=True):
+            present[value] += n_rows
+    marked = compress(values, are_marked(values, markers, spelling)) if markers else ()
+    for value in (*NO_VALUE, *marked):
+        present.pop(value, None)
+    return present
+
+
+def _as_marker(value: Any, spelling: Spelling) -> Level | None:
     if isinstance(value, np.floating):
-        value = str(value)  # The digits that were meant, and not those of the nearest float32.
+        value = float(str(value))  # The digits that were meant, and not the nearest float32's.
     if not isinstance(value, str):
         return as_level(value)
-    text = str(value).strip()
-    with suppress(ValueError):
-        number = float(text)
-        if number != number:
-            return text if text != "nan" else None
-        return as_level(number) if isfinite(number) else number
-    return text
+    text = tidy(str(value))
+    plain = spelling.plain(text) or _PLAIN.plain(text)
+    if plain is None or isnan(number := float(plain)):
+        return text
+    return int(plain) if plain.lstrip("+-").isdigit() else as_level(number)

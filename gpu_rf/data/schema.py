@@ -1,28 +1,33 @@
 """What a table's columns hold, as plain data, and how any chunk of it becomes a matrix.
 
-    summaries = (summarise(read_table(chunk), categorical_features) for chunk in chunks)
+    summaries = (summarise(read_table(chunk), reading) for chunk in chunks)
     schema = merge(summaries).finish()          the same, however the rows were divided or ordered
     matrix = schema.matrix(read_table(chunk))
 
 `read_table` is in inputs.py, and `summarise` and `merge` in summary.py.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import as_matrix, as_result, is_on_gpu, to_host
-from gpu_rf.core.values import infinity_error
-from gpu_rf.data.columns import Kind, Level, Levels, Numbers
+from gpu_rf.core.values import value_dtype
+from gpu_rf.data.cells import ColumnReader
+from gpu_rf.data.columns import Kind, Level
+from gpu_rf.data.inference import TextReader
+from gpu_rf.data.levels import Unseen
 from gpu_rf.data.markers import Markers, as_markers, is_marked
+from gpu_rf.data.spelling import Spelling, tidy
 from gpu_rf.data.tables import ArrayTable, Table
+
+T = TypeVar("T")
 
 MOST_NAMES_SHOWN = 5
 
@@ -36,11 +41,26 @@ class Schema:
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
     dtype: str = "float32"  # "float64" if the training data needs it
     missing_values: Mapping[int, Markers] = field(default_factory=dict)  # where a column has some
+    spelling: Spelling = field(default_factory=Spelling)
+    date_formats: Mapping[int, str] = field(default_factory=dict)  # where it was not ISO 8601
+    # The columns where over a quarter of the training cells were levels too rare to keep.
+    rare_levels: tuple[int, ...] = ()
 
     @property
     def categorical(self) -> tuple[tuple[int, int], ...]:
         """As `GrowthRules.categorical`."""
         return tuple((column, len(levels)) for column, levels in self.levels.items())
+
+    @property
+    def expects_text(self) -> bool:
+        """Whether an array may hold text."""
+        return bool(self.kinds or self.missing_values) or self.spelling != Spelling()
+
+    @cached_property
+    def shared_markers(self) -> Markers:
+        """Those that every column has."""
+        first, *others = {self.missing_values.get(column, ()) for column in range(self.n_features)}
+        return tuple(marker for marker in first if all(marker in more for more in others))
 
     def kind(self, column: int) -> Kind:
         return self.kinds.get(column, "number")
@@ -66,20 +86,95 @@ class Schema:
     def markers(self, missing_values: Any) -> dict[int, Markers]:
         """The parameter `missing_values`, by column number."""
         if not hasattr(missing_values, "keys"):
-            markers = as_markers(missing_values)
+            markers = as_markers(missing_values, self.spelling)
             return dict.fromkeys(range(self.n_features), markers) if markers else {}
         by_key = dict(missing_values)
         found: dict[int, Markers] = {}
         for column, given in zip(
             self.columns(by_key, "missing_values"), by_key.values(), strict=True
         ):
-            found[column] = as_markers(found.get(column, ()) + as_markers(given))
+            found[column] = as_markers(
+                found.get(column, ()) + as_markers(given, self.spelling), self.spelling
+            )
         return {column: found[column] for column in sorted(found) if found[column]}
+
+    def markers_parameter(self) -> Any:
+        """A value of the parameter `missing_values` that gives this schema's markers."""
+        markers = self.missing_values
+        if markers and set(markers.values()) == {self.shared_markers}:
+            return list(self.shared_markers)
+        return {self._key(column): list(markers[column]) for column in markers} or None
+
+    def respelled(self, spelling: Spelling, missing_values: Any) -> "Schema":
+        """For a table that is written another way, and may have more markers."""
+        is_alike = spelling.date_formats == self.spelling.date_formats
+        schema = replace(
+            self, spelling=spelling, date_formats=self.date_formats if is_alike else {}
+        )
+        more, kept = schema.markers(missing_values), self.missing_values
+        markers = {c: (*kept.get(c, ()), *more.get(c, ())) for c in kept.keys() | more.keys()}
+        return replace(schema, missing_values=schema.markers(markers))
+
+    def select(self, columns: Sequence[int]) -> "Schema":
+        """The schema of just these columns, which ascend."""
+        place_of = {column: place for place, column in enumerate(columns)}
+
+        def chosen(by_column: Mapping[int, T]) -> dict[int, T]:
+            return {place_of[c]: value for c, value in by_column.items() if c in place_of}
+
+        return replace(
+            self,
+            n_features=len(columns),
+            names=self.names and tuple(self.names[column] for column in columns),
+            kinds=chosen(self.kinds),
+            levels=chosen(self.levels),
+            missing_values=chosen(self.missing_values),
+            date_formats=chosen(self.date_formats),
+            rare_levels=tuple(chosen(dict.fromkeys(self.rare_levels))),
+        )
+
+    def filled(self, found: "Schema") -> "Schema":
+        """With what a later table holds in the columns that were empty. `found` is its schema."""
+        empty = {column for column, kind in self.kinds.items() if kind == "empty"}
+
+        def joined(kept: Mapping[int, T], new: Mapping[int, T]) -> dict[int, T]:
+            both = {c: new[c] for c in new if c in empty} | {
+                c: kept[c] for c in kept.keys() - empty
+            }
+            return dict(sorted(both.items()))
+
+        return replace(
+            self,
+            kinds=joined(self.kinds, found.kinds),
+            levels=joined(self.levels, found.levels),
+            date_formats=joined(self.date_formats, found.date_formats),
+            rare_levels=tuple(sorted({*self.rare_levels, *empty.intersection(found.rare_levels)})),
+        )
+
+    def text_reader(self, column: int) -> TextReader:
+        spelling = self.spelling
+        if column in self.date_formats:
+            spelling = replace(spelling, date_formats=(self.date_formats[column],))
+        return TextReader(self._key(column), spelling)
+
+    def reader(self, column: int) -> ColumnReader:
+        if column not in self._readers:
+            self._readers[column] = ColumnReader(
+                column,
+                self.text_reader(column),
+                self.kind(column),
+                self.missing_values.get(column, ()),
+                self.levels.get(column, ()),
+                column in self.rare_levels,
+            )
+        return self._readers[column]
 
     def aligned(self, table: Table, owner: str = "the forest") -> Table:
         """The table with just this schema's columns, matched by name where both have names."""
         if self.names and table.names and table.names != self.names:
-            column_of = {name: column for column, name in enumerate(table.names)}
+            # The command line drops the spaces around a name, and other readers keep them.
+            column_of = {tidy(name): column for column, name in enumerate(table.names)}
+            column_of |= {name: column for column, name in enumerate(table.names)}
             if missing := [name for name in self.names if name not in column_of]:
                 shown = "".join(f"- {name}\n" for name in missing[:MOST_NAMES_SHOWN])
                 raise ValueError(
@@ -96,27 +191,25 @@ class Schema:
             )
         return table
 
-    def matrix(self, table: Table) -> Matrix:
+    def matrix(self, table: Table, unseen: Unseen | None = None) -> Matrix:
         """The table as a backend takes it, with level numbers for levels and NaN for unseen ones.
 
         An array that needs no change comes back as it is. Otherwise the result has `dtype`, or
-        float64 if this table needs that.
+        float64 if this table needs that. `unseen` counts the levels that are not known.
         """
         table = self.aligned(table)
         if isinstance(table, ArrayTable) and table.is_numeric and self._takes_numbers:
-            return self._renumbered(table)
+            return self._changed_array(table, unseen)
         matrix = np.empty(table.shape, self.dtype, order="F")
         for column in range(self.n_features):
             if column in self.levels:
-                matrix[:, column] = self._level_numbers(column, table.levels(column))
+                matrix[:, column] = self.reader(column).level_numbers(table.levels(column), unseen)
                 continue
-            numbers = self._numbers(column, table)
+            numbers = self.reader(column).numbers(table, column)
             if matrix.dtype != np.float64 and numbers.needs_float64():
                 narrow, matrix = matrix, np.empty(table.shape, np.float64, order="F")
                 matrix[:, :column] = narrow[:, :column]
             matrix[:, column] = numbers.values
-            if numbers.kind == "number" and (markers := self.missing_values.get(column)):
-                matrix[is_marked(numbers.values, markers), column] = np.nan
         return matrix
 
     def level_arrays(self) -> dict[int, NDArray[Any]]:
@@ -130,63 +223,57 @@ class Schema:
     @cached_property
     def is_transparent(self) -> bool:
         """Whether a predictor may read an array of numbers as it is. It skips unseen levels."""
-        return self._takes_numbers and all(
-            levels == tuple(range(len(levels))) for levels in self.levels.values()
+        return (
+            not self.missing_values
+            and self._takes_numbers
+            and all(levels == tuple(range(len(levels))) for levels in self.levels.values())
         )
 
     @cached_property
     def _takes_numbers(self) -> bool:
-        return not self.missing_values and set(self.kinds.values()) <= {"category", "empty"}
+        return set(self.kinds.values()) <= {"category", "empty"}
 
     @cached_property
     def _column_of(self) -> dict[str, int]:
         return {name: column for column, name in enumerate(self.names or ())}
 
     @cached_property
-    def _number_of(self) -> dict[int, dict[Level | None, int]]:
-        return {
-            column: {level: number for number, level in enumerate(levels)}
-            for column, levels in self.levels.items()
-        }
+    def _readers(self) -> dict[int, ColumnReader]:
+        return {}
 
-    def _renumbered(self, table: ArrayTable) -> Matrix:
-        """Only the categorical columns of an array of numbers may need to change."""
-        changed = None
+    @cached_property
+    def _marked_columns(self) -> dict[Markers, NDArray[np.bool_]]:
+        """For each set of markers, a mask of the columns of numbers that have it."""
+        masks: dict[Markers, NDArray[np.bool_]] = {}
+        for column, markers in self.missing_values.items():
+            if column not in self.levels and not isinstance(markers[0], str):
+                if markers not in masks:
+                    masks[markers] = np.zeros(self.n_features, bool)
+                masks[markers][column] = True
+        return masks
+
+    def _key(self, column: int) -> str | int:
+        return self.names[column] if self.names else column
+
+    def _changed_array(self, table: ArrayTable, unseen: Unseen | None) -> Matrix:
+        """In an array of numbers, only the levels and the markers may need to change."""
+        renumbered = {}
         for column in self.levels:
-            found, number_of = table.levels(column), self._number_of[column]
-            if all(number_of.get(value) == value or value != value for value in found.distinct):
-                continue
-            if changed is None:
-                is_copied = is_on_gpu(table.array)
-                dtype = np.promote_types(table.array.dtype, np.float32)
-                changed = to_host(table.array).astype(dtype, copy=not is_copied)
-            changed[:, column] = self._level_numbers(column, found)
-        return table.array if changed is None else as_matrix(as_result(changed, table.array))
-
-    def _level_numbers(self, column: int, found: Levels) -> NDArray[np.float32]:
-        known, number_of = self.levels[column], self._number_of[column]
-        levels = found.plain()
-        types = set(map(type, levels)) - {type(None)}
-        if float in types and (np.inf in levels or -np.inf in levels):
-            raise infinity_error(column)
-        are_text = {issubclass(kind, str) for kind in types}
-        if are_text and not are_text & {isinstance(level, str) for level in (known[0], known[-1])}:
-            example = next(level for level in levels if level is not None)
-            raise ValueError(
-                f"X's {self.describe(column)} has values such as {example!r}, and the forest was "
-                f"fitted on levels such as {known[0]!r}. Text never equals a number."
-            )
-        return found.spread(map(number_of.get, levels, repeat(np.nan)), np.float32)
-
-    def _numbers(self, column: int, table: Table) -> Numbers:
-        kind = self.kind(column)
-        if kind == "empty":
-            return Numbers(kind, np.full(table.shape[0], np.nan, np.float32))
-        numbers = table.numbers(column)
-        if numbers is None or numbers.kind not in (kind, "empty"):
-            raise ValueError(
-                f"X's {self.describe(column)} is of the kind "
-                f"{numbers.kind if numbers else 'category'!r}, and the forest was fitted on the "
-                f"kind {kind!r}."
-            )
-        return numbers
+            found, reader = table.levels(column), self.reader(column)
+            if not reader.keeps(found):
+                renumbered[column] = found
+            elif unseen:
+                unseen.add(column, int(np.count_nonzero(found.codes >= 0)), 0, None)
+        if not (renumbered or self._marked_columns):
+            return table.array
+        host = to_host(table.array)
+        changed = host.astype(value_dtype(host.dtype), copy=not is_on_gpu(table.array))
+        for markers, mask in self._marked_columns.items():
+            if mask.all():
+                changed[is_marked(changed, markers)] = np.nan
+            else:
+                part = changed[:, mask]
+                changed[:, mask] = np.where(is_marked(part, markers), np.nan, part)
+        for column, found in renumbered.items():
+            changed[:, column] = self.reader(column).level_numbers(found, unseen)
+        return as_matrix(as_result(changed, table.array))

@@ -2,51 +2,116 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core.values import value_dtype
-from gpu_rf.data.columns import Kind, Level
+from gpu_rf.data.columns import Kind, Level, Numbers
+from gpu_rf.data.markers import present_levels
 from gpu_rf.data.schema import Schema
-from gpu_rf.data.tables import ArrayTable, Table
+from gpu_rf.data.spelling import Spelling
+from gpu_rf.data.tables import ArrayTable, Table, arrow_numbers
 from gpu_rf.limits import MAX_LEVELS
+
+# A column with more levels than this keeps none that only one row has. Those are ids, names and
+# addresses: they teach a tree nothing, and do not belong in a model file.
+MANY_LEVELS = 64
+
+Counts = dict[int, Counter[Level]]  # by column: the rows of each value
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The estimator's parameters that say how to read X."""
+
+    categorical_features: Any = None
+    missing_values: Any = None
+    spelling: Spelling = field(default_factory=Spelling)
+
+    @classmethod
+    def checked(cls, parameters: Mapping[str, Any]) -> Self:
+        declared, markers = parameters["categorical_features"], parameters["missing_values"]
+        return cls(declared, markers, Spelling.checked(parameters))
+
+    @property
+    def expects_text(self) -> bool:
+        """Whether an array may hold text. Otherwise that is a mistake, as in scikit-learn."""
+        is_given = self.categorical_features is not None or self.missing_values is not None
+        return is_given or self.spelling != Spelling()
+
+    def outline(self, n_features: int, names: tuple[str, ...] | None) -> Schema:
+        """The schema of these columns, if they are all numbers."""
+        outline = Schema(n_features, names, spelling=self.spelling)
+        return replace(outline, missing_values=outline.markers(self.missing_values))
 
 
 @dataclass(frozen=True)
 class TableSummary:
-    outline: Schema  # with no levels yet
-    counts: dict[int, Counter[Level]]  # by categorical column: the rows of each level
+    outline: Schema  # with no levels yet, and with the kinds of the cells that are not in `texts`
+    counts: Counts  # of the categorical columns
+    texts: Counts = field(default_factory=dict)  # What text holds depends on all chunks.
 
-    def finish(self, max_levels: int = MAX_LEVELS, missing_values: Any = None) -> Schema:
-        markers = self.outline.markers(missing_values)
-        for column in self.counts.keys() & markers.keys():
-            for marker in markers[column]:
-                self.counts[column].pop(marker, None)
-        levels = {
-            column: tuple(_first_in_order(_most_frequent(counts, max_levels), max_levels))
-            for column, counts in sorted(self.counts.items())
-        }
+    def only(self, columns: Collection[int]) -> "TableSummary":
+        """Without the values of the other columns."""
+        counts, texts = ({c: by[c] for c in by if c in columns} for by in (self.counts, self.texts))
+        return TableSummary(self.outline, counts, texts)
+
+    def finish(self, max_levels: int = MAX_LEVELS) -> Schema:
+        outline = self.outline
+        kinds, formats, dtype = dict(outline.kinds), dict(outline.date_formats), outline.dtype
+        levels, rare = {}, []
+        for column in sorted(self.counts.keys() | self.texts.keys()):
+            counts = self.counts.get(column) or self.texts.get(column, Counter())
+            if self.counts.get(column) and column in self.texts:
+                counts = counts + self.texts[column]
+            present = present_levels(
+                counts, outline.missing_values.get(column, ()), outline.spelling
+            )
+            if (typed := outline.kind(column)) != "category":
+                numbers, date_format = outline.text_reader(column).infer(present, typed)
+                if numbers:
+                    kinds[column] = _common_kind(outline, column, typed, numbers.kind)
+                    dtype = "float64" if numbers.needs_float64() else dtype
+                    formats |= {column: date_format} if date_format else {}
+                    continue
+            kept = _kept_levels(present, max_levels)
+            kinds[column] = "category" if kept else "empty"
+            if kept:
+                levels[column] = tuple(kept)
+                if 4 * sum(map(present.__getitem__, kept)) < 3 * sum(present.values()):
+                    rare.append(column)
         return replace(
-            self.outline,
-            kinds=dict(sorted(self.outline.kinds.items())),
+            outline,
+            kinds={column: kind for column, kind in sorted(kinds.items()) if kind != "number"},
             levels=levels,
-            missing_values=markers,
+            dtype=dtype,
+            date_formats=dict(sorted(formats.items())),
+            rare_levels=tuple(rare),
         )
 
 
 def summarise(
-    table: Table, categorical_features: Any = None, counted: NDArray[np.bool_] | None = None
+    table: Table,
+    reading: Reading | None = None,
+    counted: NDArray[np.bool_] | None = None,
+    is_whole: bool = False,
 ) -> TableSummary:
-    """Only the rows that are `counted`, or else all, add to the levels."""
-    outline = Schema(table.shape[1], table.names)
-    declared = declared_columns(categorical_features, outline)
+    """Only the rows that are `counted`, or else all, add to the levels.
+
+    If the table `is_whole`, and no chunk of one, text that is all numbers need not be counted.
+    """
+    reading = reading or Reading()
+    outline = reading.outline(table.shape[1], table.names)
+    declared = declared_columns(reading.categorical_features, outline)
     kinds: dict[int, Kind] = {}
-    counts = {}
+    counts: Counts = {}
+    texts: Counts = {}
+    formats: dict[int, str] = {}
     columns: Iterable[int] = range(outline.n_features)
     is_wide = False
     if isinstance(table, ArrayTable) and table.is_numeric:
@@ -55,32 +120,53 @@ def summarise(
         perhaps_empty = np.flatnonzero(np.isnan(table.array[0])).tolist() if table.names else []
         columns = declared.union(perhaps_empty)
     for column in columns:
-        is_categorical = column in declared or table.is_categorical(column)
-        if not is_categorical and (numbers := table.numbers(column)):
-            is_wide = is_wide or numbers.needs_float64()
-            if numbers.kind != "number":
-                kinds[column] = numbers.kind
-        elif found := table.levels(column).counts(counted):
-            if not is_categorical:
-                _refuse_text_among_numbers(found, outline.describe(column))
-            kinds[column], counts[column] = "category", found
-        else:
-            kinds[column] = "empty"
+        if column in declared or table.is_categorical(column):
+            counts[column] = table.levels(column).counts(counted)
+            kinds[column] = "category" if counts[column] else "empty"
+            continue
+        numbers = _parsed(table, column, outline, formats) if is_whole and counted is None else None
+        if not (numbers := numbers or table.numbers(column)):
+            text, others = table.levels(column).split()
+            if numbers := others.as_numbers():
+                texts[column] = text.counts(counted)
+            else:  # Other objects are levels.
+                counts[column] = table.levels(column).counts(counted)
+                _refuse_mixed(counts[column], outline.describe(column))
+                kinds[column] = "category"
+                continue
+        is_wide = is_wide or numbers.needs_float64()
+        if numbers.kind != "number":
+            kinds[column] = numbers.kind
     dtype = "float64" if is_wide else "float32"
-    return TableSummary(replace(outline, kinds=kinds, dtype=dtype), counts)
+    outline = replace(outline, kinds=kinds, dtype=dtype, date_formats=formats)
+    return TableSummary(outline, counts, texts)
 
 
 def merge(summaries: Iterable[TableSummary]) -> TableSummary:
     """The summary of all these rows. Every chunk needs the same columns, in the same order."""
     outline: Schema | None = None
-    counts: dict[int, Counter[Level]] = {}
+    counts: Counts = {}
+    texts: Counts = {}
     for summary in summaries:
         outline = summary.outline if outline is None else _common(outline, summary.outline)
-        for column, more in summary.counts.items():
-            counts.setdefault(column, Counter()).update(more)
+        for total, more in (counts, summary.counts), (texts, summary.texts):
+            for column in more:
+                total.setdefault(column, Counter()).update(more[column])
     if outline is None:
         raise ValueError("X has no rows.")
-    return TableSummary(outline, counts)
+    return TableSummary(outline, counts, texts)
+
+
+def _parsed(table: Table, column: int, outline: Schema, formats: dict[int, str]) -> Numbers | None:
+    """A column of Arrow text, if Arrow can parse it. Its date format goes into `formats`."""
+    if (text := table.arrow_text(column)) is None:
+        return None
+    from gpu_rf.data import arrow_text  # It needs pyarrow.
+
+    found = arrow_text.inferred(text, outline.spelling, outline.missing_values.get(column, ()))
+    if found and found[1]:
+        formats[column] = found[1]
+    return found and arrow_numbers(found[0])
 
 
 def _common(one: Schema, other: Schema) -> Schema:
@@ -91,15 +177,18 @@ def _common(one: Schema, other: Schema) -> Schema:
         )
     kinds = {}
     for column in one.kinds.keys() | other.kinds.keys():
-        found = {one.kind(column), other.kind(column)} - {"empty"} or {"empty"}
-        if len(found) > 1:
-            raise ValueError(
-                f"X's {one.describe(column)} is of the kind {one.kind(column)!r} in some rows, "
-                f"and {other.kind(column)!r} in others."
-            )
-        if found != {"number"}:
-            kinds[column] = found.pop()
+        if (kind := _common_kind(one, column, one.kind(column), other.kind(column))) != "number":
+            kinds[column] = kind
     return replace(one, kinds=kinds, dtype=max(one.dtype, other.dtype))
+
+
+def _common_kind(outline: Schema, column: int, one: Kind, other: Kind) -> Kind:
+    if len({one, other} - {"empty"}) > 1:
+        raise ValueError(
+            f"X's {outline.describe(column)} is of the kind {one!r} in some rows, and {other!r} in "
+            "others."
+        )
+    return other if one == "empty" else one
 
 
 def declared_columns(categorical_features: Any, outline: Schema) -> set[int]:
@@ -124,7 +213,7 @@ def declared_columns(categorical_features: Any, outline: Schema) -> set[int]:
     return set(np.flatnonzero(keys).tolist())
 
 
-def _refuse_text_among_numbers(counts: Counter[Level], column: str) -> None:
+def _refuse_mixed(counts: Counter[Level], column: str) -> None:
     """One dirty cell must not turn a column of numbers into a category."""
     if len(types := set(map(type, counts))) > 1 and str in types:
         text = max((level for level in counts if isinstance(level, str)), key=counts.__getitem__)
@@ -134,7 +223,13 @@ def _refuse_text_among_numbers(counts: Counter[Level], column: str) -> None:
         )
 
 
-def _most_frequent(counts: Counter[Level], n_kept: int) -> Collection[Level]:
+def _kept_levels(counts: Mapping[Level, int], max_levels: int) -> list[Level]:
+    if len(counts) > MANY_LEVELS:
+        counts = {level: n_rows for level, n_rows in counts.items() if n_rows > 1}
+    return _first_in_order(_most_frequent(counts, max_levels), max_levels)
+
+
+def _most_frequent(counts: Mapping[Level, int], n_kept: int) -> Collection[Level]:
     """Among levels with equally many rows, those that come first in order are kept."""
     if len(counts) <= n_kept:
         return counts

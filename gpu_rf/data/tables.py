@@ -34,6 +34,9 @@ class Table(Protocol):
     def is_categorical(self, column: int) -> bool:
         """Whether the column's dtype says so, even of numbers."""
 
+    def arrow_text(self, column: int) -> Any:
+        """The column as Arrow holds it, if it is Arrow's and plain text. Otherwise None."""
+
 
 class ArrayTable:
     """A matrix that a backend can read or, for text among the numbers, a host array of objects."""
@@ -52,7 +55,10 @@ class ArrayTable:
     def numbers(self, column: int) -> Numbers | None:
         if self.is_numeric:
             return array_numbers(self._values(column))
-        return array_levels(self._values(column)).as_numbers()
+        found = array_levels(self._values(column))
+        if (numbers := found.as_numbers()) is None:
+            self._levels[column] = found
+        return numbers
 
     def levels(self, column: int) -> Levels:
         if column not in self._levels:
@@ -61,6 +67,9 @@ class ArrayTable:
 
     def is_categorical(self, column: int) -> bool:
         return False
+
+    def arrow_text(self, column: int) -> Any:
+        return None
 
     def _values(self, column: int) -> NDArray[Any]:
         return to_host(self.array[:, column])
@@ -116,6 +125,16 @@ class FrameTable:
     def is_categorical(self, column: int) -> bool:
         series = self._columns[column]
         return not _holds_plain_numbers(series) and series.dtype in (nw.Categorical, nw.Enum)
+
+    def arrow_text(self, column: int) -> Any:
+        series = self._columns[column]
+        is_text = series.implementation.is_pyarrow() and series.dtype == nw.String
+        return series.to_native() if is_text else None
+
+
+def arrow_numbers(values: Any) -> Numbers | None:
+    """From an Arrow column of numbers or times."""
+    return FrameTable([nw.from_native(values, series_only=True)], None).numbers(0)
 
 
 def frame_table(X: Any) -> Table | None:

@@ -49,11 +49,18 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         1 where the second class's probability may only rise with a feature, -1 where it may only
         fall, and 0 elsewhere. A dict is by column name or number.
     categorical_features : array-like or None, default=None
-        The names, numbers or mask of more columns to read as categories. A frame's text and
-        categorical columns always are.
+        The names, numbers or mask of more columns to read as categories. A frame's categorical
+        columns always are, and so is text that is neither numbers nor times.
     missing_values : number, str, list, dict or None, default=None
         Values of the features that mean no value, such as -999 or "unknown". A dict is by column
         name or number.
+    decimal : str, default="."
+        The decimal mark of numbers that come as text.
+    thousands : str or None, default=None
+        The mark between groups of three digits, in numbers that come as text.
+    date_format : str, list of str or None, default=None
+        The format of times that come as text other than ISO 8601, such as "%d/%m/%Y". Each column
+        takes the first that fits it.
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes every row once.
     max_samples : int, float or None, default=None
@@ -131,6 +138,9 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         monotonic_cst: Any = None,
         categorical_features: Any = None,
         missing_values: Any = None,
+        decimal: str = ".",
+        thousands: str | None = None,
+        date_format: str | list[str] | None = None,
         bootstrap: bool = True,
         max_samples: float | None = None,
         class_weight: Any = None,

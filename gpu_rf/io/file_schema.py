@@ -11,6 +11,7 @@ from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.leaf_index import QuantileRows
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.data.schema import Schema
+from gpu_rf.data.spelling import Spelling
 from gpu_rf.forest import Forest
 from gpu_rf.io.errors import require, require_known
 from gpu_rf.io.forest_checks import check_forest
@@ -107,6 +108,13 @@ _FOREST_FIELDS = {
 }
 FOREST = Record("forest", Forest, _FOREST_FIELDS, check_forest)
 
+_SPELLING_FIELDS = {
+    "decimal": Field("decimal"),
+    "thousands": Field("thousands"),
+    "date_formats": Field("date_formats", TUPLE),
+}
+SPELLING = Record("spelling", Spelling, _SPELLING_FIELDS)
+
 _COLUMNS_FIELDS = {
     "n_features": Field("n_features"),
     "names": Field("names", NAMES),
@@ -114,6 +122,9 @@ _COLUMNS_FIELDS = {
     "levels": Field("levels", TUPLE_BY_COLUMN),
     "dtype": Field("dtype"),
     "missing_values": Field("missing_values", TUPLE_BY_COLUMN, if_absent={}),
+    "spelling": Field("spelling", SPELLING, if_absent=Spelling()),
+    "date_formats": Field("date_formats", BY_COLUMN, if_absent={}),
+    "rare_levels": Field("rare_levels", TUPLE, if_absent=()),
 }
 COLUMNS = Record("table of columns", Schema, _COLUMNS_FIELDS)
 

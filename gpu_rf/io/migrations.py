@@ -8,6 +8,8 @@ from importlib.util import module_from_spec
 from pkgutil import resolve_name
 from typing import Any
 
+from gpu_rf.data.markers import as_markers
+from gpu_rf.data.spelling import Spelling
 from gpu_rf.io.archive import Arrays
 from gpu_rf.io.codec import decode, untag
 from gpu_rf.io.errors import NewerFormatError, require
@@ -50,7 +52,9 @@ def file_state(document: State, arrays: Arrays) -> State:
     """What a model file holds, decoded."""
     version = _checked_version(document.get("format_version"))
     require("estimator" in document, "it holds no estimator, and may be part of a checkpoint")
-    return _estimator_1(document, arrays, False) if version == 1 else decode(document, arrays)
+    if version > 1:
+        return decode(document, arrays)
+    return _with_markers_1(_estimator_1(document, arrays, False))
 
 
 def pickled_state(state: State) -> State:
@@ -115,6 +119,19 @@ def _estimator_1(state: State, arrays: Arrays, is_pickle: bool) -> State:
     )
     fitted = {key: extra.pop(name) for name, key in FITTED_KEYS_1.items() if name in extra}
     return state | {"parameters": parameters, "fitted": fitted, "extra": extra}
+
+
+def _with_markers_1(state: State) -> State:
+    """The command line noted the markers, and applied them to every column and to the target."""
+    notes = dict(state.get("notes", {}))
+    if "missing" not in notes:
+        return state
+    notes["missing_target"] = notes.pop("missing")
+    if markers := list(as_markers(list(filter(None, notes["missing_target"])), Spelling())):
+        columns = state["fitted"]["columns"]
+        columns["missing_values"] = [[column, markers] for column in range(columns["n_features"])]
+        state["parameters"]["missing_values"] = markers
+    return state | {"notes": notes}
 
 
 def _decode_1(stored: Any, arrays: Arrays, is_pickle: bool) -> Any:

@@ -25,6 +25,7 @@ from gpu_rf.data.inputs import (
 )
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.data.schema import Schema
+from gpu_rf.data.summary import Reading, TableSummary, declared_columns
 from gpu_rf.data.targets import Labels, check_counts, encode_outputs, regression_targets
 from gpu_rf.row_sources import ArrayRows, ChangedRows
 from gpu_rf.training.class_weights import weigh_classes
@@ -78,18 +79,47 @@ class Recipe:
     def plan_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Plan, Matrix]:
         """Check the arguments of `fit`. Returns the plan, and X as a backend takes it."""
         X, y, sample_weight = named_columns(X, y, sample_weight)
-        device, declared = self.placement.device, self.parameters["categorical_features"]
-        kept = self.earlier.schema if self.earlier else None
+        device, kept = self.placement.device, self.kept_schema()
         if kept:
             table = matching_table(kept, X, device, self.owner)
         else:
-            table = training_table(X, device, declared)
+            table = training_table(X, device, self.reading.expects_text)
         weights = as_weights(sample_weight, table.shape[0])
-        schema = kept or summarise_table(table, declared, weights).finish(
-            missing_values=self.parameters["missing_values"]
-        )
+        if kept and "empty" not in kept.kinds.values():
+            schema = kept
+        else:
+            schema = self.schema_of(summarise_table(table, self.reading, weights, is_whole=True))
         matrix = training_matrix(schema, table)
         return self.plan_with(schema, matrix.shape[0], y, weights), matrix
+
+    @property
+    def reading(self) -> Reading:
+        """How to find the columns' kinds. A warm start has only the empty ones left to find."""
+        reading = Reading.checked(self.parameters)
+        if not (kept := self.kept_schema()):
+            return reading
+        declared = declared_columns(reading.categorical_features, kept) | kept.levels.keys()
+        return Reading(sorted(declared) or None, kept.missing_values or None, kept.spelling)
+
+    def kept_schema(self) -> Schema | None:
+        """In a warm start: the earlier schema, with this fit's spelling and markers."""
+        if not self.earlier:
+            return None
+        reading, earlier = Reading.checked(self.parameters), self.earlier.schema
+        kept = earlier.respelled(reading.spelling, reading.missing_values)
+        if kept.markers(reading.missing_values) != kept.missing_values:
+            raise ValueError(
+                "missing_values must still hold the markers of the trees that warm_start keeps: "
+                f"{earlier.markers_parameter()!r}."
+            )
+        return kept
+
+    def schema_of(self, summary: TableSummary) -> Schema:
+        """The fit's schema, from the summary of all of X."""
+        if not (kept := self.kept_schema()):
+            return summary.finish()
+        empty = [column for column, kind in kept.kinds.items() if kind == "empty"]
+        return kept.filled(summary.only(empty).finish())
 
     def plan_with(self, schema: Schema, n_rows: int, y: Any, weights: Weights) -> Plan:
         """Check y and make the plan, once X's schema is known and the weights are checked."""

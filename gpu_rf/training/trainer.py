@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from tqdm import tqdm
@@ -51,6 +51,9 @@ def train(
     `progress` hears of the new trees, in place of the bar that `verbose` shows. Without
     `by_row`, the scores lack each row's prediction, which can outweigh all else.
     """
+    if earlier:  # A column that was empty may have levels now.
+        forest = earlier.forest.with_categorical(source.plan.rules.categorical)
+        earlier = replace(earlier, forest=forest)
     scorer = _start_scoring(source, earlier) if recipe.validation.scores else None
     kept: deque[Forest] = deque()
     with (

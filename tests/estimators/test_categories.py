@@ -87,7 +87,7 @@ def test_a_useless_column_costs_little_and_does_not_inflate_the_score(n_levels):
     forest = RandomForestClassifier(60, oob_score=True, random_state=0, device="cpu")
     without = held_out_score(forest, X, y)
     levels = rng.integers(n_levels, size=len(X)) if n_levels else np.arange(len(X))
-    score = held_out_score(forest, X.assign(useless=levels.astype(str)), y)
+    score = held_out_score(forest, X.assign(useless=pd.Categorical(levels)), y)
     assert score > without - 0.015
     assert forest.oob_score_ == pytest.approx(score, abs=0.02)
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_rf.data.inputs import read_table
-from gpu_rf.data.summary import merge, summarise
+from gpu_rf.data.summary import Reading, merge, summarise
 
 pl = pytest.importorskip("polars")
 
@@ -51,7 +51,7 @@ COLUMNS = {
 
 
 def learn(X, categorical_features=None, **limits):
-    return summarise(read_table(X), categorical_features).finish(**limits)
+    return summarise(read_table(X), Reading(categorical_features)).finish(**limits)
 
 
 def matrix(schema, X):
@@ -116,11 +116,11 @@ def test_periods_are_times():
 
 
 def test_text_among_numbers_is_a_category_only_when_declared():
-    frame = pd.DataFrame({"age": [31, "?", 47.5, None]})
-    with pytest.raises(ValueError, match=r"'age' holds both numbers and text, such as '\?'"):
+    frame = pd.DataFrame({"age": [31, "old", 47.5, None]})
+    with pytest.raises(ValueError, match="'age' has 'old', which is not a number"):
         learn(frame)
-    assert learn(frame, ["age"]).levels == {0: (31, 47.5, "?")}
-    assert learn(frame.astype("category")).levels == {0: (31, 47.5, "?")}
+    assert learn(frame, ["age"]).levels == {0: (31, 47.5, "old")}
+    assert learn(frame.astype("category")).levels == {0: (31, 47.5, "old")}
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -140,7 +140,7 @@ def test_an_arrays_levels_are_those_that_sorting_finds(values, dtype):
 
 def test_equal_values_of_different_types_count_as_one_level():
     X = np.array([[date(2020, 1, 1)], [datetime(2020, 1, 1)], ["a"], [None], [NAN]], object)
-    assert sorted(summarise(read_table(X), [0]).counts[0].values()) == [1, 2]
+    assert sorted(summarise(read_table(X), Reading([0])).counts[0].values()) == [1, 2]
 
 
 def test_columns_are_matched_by_name():
@@ -155,8 +155,9 @@ def test_columns_are_matched_by_name():
 @pytest.mark.parametrize(
     ("fitted", "later", "cause"),
     [
-        ([1.5], ["1.5"], "'x' is of the kind 'category'"),
-        (["1"], [1], "Text never equals a number"),
+        ([1.5], ["a"], "'x' has 'a', which is not a number"),
+        (["a"], [1], "Text never equals a number"),
+        (pd.Categorical([1]), ["a"], "Text never equals a number"),
         ([date(2020, 1, 1)], [5.0], "'x' is of the kind 'number'"),
         ([datetime(2020, 1, 1)], [datetime(2020, 1, 1, tzinfo=UTC)], "'zoned datetime'"),
         ([1], [[1]], "'x' holds values that are neither"),
@@ -217,5 +218,7 @@ def test_chunks_of_different_kinds_are_refused():
     assert (
         merge(summarise(read_table(chunk)) for chunk in chunks[:2]).finish().kind(0) == "category"
     )
+    with pytest.raises(ValueError, match="'x' has 'a', which is not a number"):
+        merge(summarise(read_table(chunk)) for chunk in chunks).finish()
     with pytest.raises(ValueError, match="'x' is of the kind 'category' in some rows"):
-        merge(summarise(read_table(chunk)) for chunk in chunks)
+        merge(summarise(read_table(c)) for c in (chunks[1].astype("category"), chunks[2]))

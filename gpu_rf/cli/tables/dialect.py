@@ -6,6 +6,11 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpu_rf.data.markers import Markers, as_markers
+from gpu_rf.data.schema import Schema
+from gpu_rf.data.spelling import NO_NUMBER, Spelling
+from gpu_rf.data.spelling import tidy as tidy
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -18,13 +23,23 @@ class Dialect:
     quotes: str | None = None  # None: doubled, unless a quoted cell seems to hold rows
     decimal: str = "."
     thousands: str | None = None
-    missing: tuple[str, ...] = ()  # further texts that mark a missing value, in any column
+    missing: tuple[str, ...] = ()  # further texts that mark a missing value, in any feature
+    missing_target: tuple[str, ...] = ()
     date_format: tuple[str, ...] = ()
 
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling.checked(vars(self))
 
-def tidy(text: str) -> str:
-    """Less the spaces around it, and with each accent written one way."""
-    return unicodedata.normalize("NFC", text.strip())
+    @property
+    def target_markers(self) -> Markers:
+        """`--missing NA` can only mean no value, so it serves for the target too."""
+        usual = NO_NUMBER.intersection(self.missing) - {"None"}
+        return as_markers([*self.missing_target, *usual], self.spelling)
+
+    def applied_to(self, schema: Schema) -> Schema:
+        """The schema, with this spelling and these markers beside its own."""
+        return schema.respelled(self.spelling, list(filter(None, self.missing)))
 
 
 def loose(name: str) -> str:

@@ -1,9 +1,9 @@
 """A file's rows as the X, y and weights of a new model."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpu_rf.cli.tables import targets
-from gpu_rf.cli.tables.columns import Cells, Column, lookalikes
+from gpu_rf.cli.tables.columns import Cells, Column
 from gpu_rf.cli.tables.dialect import Dialect, find_columns
 from gpu_rf.cli.tables.files import TableFile, open_table
 from gpu_rf.cli.tables.parquet import ParquetFiles
 from gpu_rf.cli.tables.targets import Task
+from gpu_rf.data import arrow_text
+from gpu_rf.data.schema import Schema
 
 # Parquet with more cells than this stays on disk, and is read again for each pass over it.
 HELD_CELLS = 2**27
@@ -40,6 +42,7 @@ class Examples:
     task: Task
     roles: Roles  # as the file spells them
     n_without_target: int
+    schema: Schema  # as far as it is known: how X is spelled, and its markers
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,12 @@ class Rows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def cells(self, name: str, cure: str = "") -> Cells:
-        return Cells(name, self.table[name], self.numbers, self.dialect, cure)
+    def cells(self, name: str) -> Cells:
+        return Cells(name, self.table[name], self.numbers)
 
-    def where(self, masks: Sequence[NDArray[np.bool_]]) -> "Rows":
+    def with_targets(self, labels: Mapping[str, NDArray[Any] | None]) -> "Rows":
+        """The rows that have each of these targets. With each go a model's labels, if known."""
+        masks = [targets.has_target(self.cells(n), self.dialect, labels[n]) for n in labels]
         if (kept := np.logical_and.reduce(masks)).all():
             return self
         return Rows(self.table.filter(kept), np.asarray(self.numbers)[kept], self.dialect)
@@ -64,7 +69,7 @@ class Rows:
     def weights(self, name: str | None) -> NDArray[np.float64] | None:
         if name is None:
             return None
-        weights = targets.quantities(self.cells(name))
+        weights = targets.quantities(self.cells(name), self.dialect, None)
         if len(bad := np.flatnonzero(~(weights >= 0))):
             raise ValueError(
                 f"The weight {name!r} is missing or negative in data row "
@@ -73,8 +78,10 @@ class Rows:
         return weights
 
 
-def read_examples(data: str, dialect: Dialect, roles: Roles, task: Task | None) -> Examples:
-    """With no `task`, the targets decide."""
+def read_examples(
+    data: str, dialect: Dialect, roles: Roles, task: Task | None, missing_values: Any = None
+) -> Examples:
+    """With no `task`, the targets decide. `missing_values` is the estimators' parameter."""
     file = open_table(data, dialect, roles.target)
     roles = _spelled(roles, file, data)
     labelling = list(dict.fromkeys([*roles.target, *filter(None, [roles.weight])]))
@@ -91,21 +98,25 @@ def read_examples(data: str, dialect: Dialect, roles: Roles, task: Task | None) 
 
     rows = Rows(table, range(n_rows), dialect)
     del table
-    rows = rows.where([targets.has_target(rows.cells(name)) for name in roles.target])
+    rows = rows.with_targets(dict.fromkeys(roles.target))
     if not rows:
         raise ValueError(f"No row of {data} has a target.")
-    task, y = _read_targets(rows, roles.target, task)
+    schema = Schema(len(features), tuple(features)).respelled(dialect.spelling, missing_values)
+    schema = dialect.applied_to(schema)
+    task, y = _read_targets(rows, roles.target, task, schema)
     weights = rows.weights(roles.weight)
     if isinstance(file, ParquetFiles) and is_large:
-        X = _on_disk(file, features, roles, np.asarray(rows.numbers), dialect)
+        X = _on_disk(file, schema, roles, np.asarray(rows.numbers))
     else:
         # Each column's text is freed once it is typed.
-        unread = {name: replace(rows, table=rows.table.select([name])) for name in features}
+        unread = dict(enumerate(map(rows.cells, features)))
         del rows
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            columns = list(pool.map(lambda name: _typed(unread.pop(name), roles, name), features))
+            columns = list(
+                pool.map(lambda at: _typed(unread.pop(at), schema, at, roles), [*unread])
+            )
         X = pa.table(columns, names=features)
-    return Examples(X, y, weights, task, roles, n_rows - len(y))
+    return Examples(X, y, weights, task, roles, n_rows - len(y), schema)
 
 
 def stacked(outputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -133,43 +144,49 @@ def _is_feature(name: str, file: TableFile, table: pa.Table, data: str) -> bool:
     return False
 
 
-def _read_targets(rows: Rows, names: Sequence[str], task: Task | None) -> tuple[Task, NDArray[Any]]:
-    cure = "If the target holds labels, pass --task classification."
-    outputs = [rows.cells(name, cure) for name in names]
+def _read_targets(
+    rows: Rows, names: Sequence[str], task: Task | None, schema: Schema
+) -> tuple[Task, NDArray[Any]]:
+    columns, dialect, outputs = [rows.cells(name) for name in names], rows.dialect, []
     if task is None:
-        task, *other_tasks = set(map(targets.choose_task, outputs))
+        task, *other_tasks = {targets.choose_task(cells, dialect) for cells in columns}
         if other_tasks:
             raise ValueError("Some targets look like labels, and some like numbers. Pass --task.")
-    read = targets.quantities if task == "regression" else targets.labels
-    return task, stacked([read(cells) for cells in outputs])
+    for cells in columns:
+        y = targets.quantities(cells, dialect) if task == "regression" else targets.labels(cells)
+        targets.check_markers(cells.name, y, task, schema.shared_markers, dialect)
+        outputs.append(y)
+    return task, stacked(outputs)
 
 
-def _typed(rows: Rows, roles: Roles, name: str) -> Column:
-    cells = rows.cells(name, f"To read the column as text, pass --categorical {name!r}.")
-    if name in roles.categorical and cells.is_text:
-        return cells.text()
-    column = cells.inferred()
-    if column.type == pa.string() and (pair := lookalikes(column)):
-        raise ValueError(
-            f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}. Write them one way, or pass "
-            f"--categorical {name!r} to keep them apart."
-        )
-    return column
+def _typed(cells: Cells, schema: Schema, column: int, roles: Roles) -> Column:
+    reader = schema.reader(column)
+    return (
+        cells.finite(reader.markers) if cells.name in roles.categorical else cells.inferred(reader)
+    )
 
 
-def _on_disk(
-    file: ParquetFiles, features: list[str], roles: Roles, kept: NDArray[np.int64], dialect: Dialect
-) -> Any:
+def _on_disk(file: ParquetFiles, schema: Schema, roles: Roles, kept: NDArray[np.int64]) -> Any:
     """Only a column of text needs to be seen whole to be typed, and one at a time."""
-    types = {}
-    for name in features:
-        if Rows(file.select([name]).outline(), range(0), dialect).cells(name).is_text:
-            column = _typed(Rows(file.whole([name]).take(kept), kept, dialect), roles, name)
-            types[name] = column.type
+    features, types = list(schema.names or ()), {}
+    for column, name in enumerate(features):
+        if arrow_text.is_text(file.select([name]).outline()[name].type):
+            whole = Cells(name, file.whole([name])[name].take(kept), kept)
+            types[name] = _typed(whole, schema, column, roles).type
+
+    def parsed(cells: Cells, column: int) -> Column:
+        reader, kind = schema.reader(column), types.get(cells.name, pa.null())
+        if pa.types.is_floating(kind):
+            return pa.chunked_array([cells.numbers(reader)]).cast(kind)
+        if not pa.types.is_timestamp(kind):
+            return cells.finite(reader.markers)
+        times = arrow_text.times(cells.values, schema.spelling, reader.markers)
+        return times[0] if times else pa.nulls(len(cells.values), kind)
 
     def clean(piece: pa.Table, numbers: NDArray[np.int64]) -> pa.Table:
-        cells = map(Rows(piece, numbers, dialect).cells, piece.column_names)
-        columns = [c.as_type(types[c.name]) if c.name in types else c.inferred() for c in cells]
-        return pa.table(columns, names=piece.column_names)
+        names = piece.column_names
+        columns = [parsed(Cells(name, piece[name], numbers), place[name]) for name in names]
+        return pa.table(columns, names=names)
 
+    place = {name: column for column, name in enumerate(features)}
     return file.cleaned(features, kept, clean)

@@ -16,19 +16,24 @@ from gpu_rf.cli.tables.dialect import Dialect, find_columns
 from gpu_rf.cli.tables.examples import Examples, Roles, Rows, stacked
 from gpu_rf.cli.tables.files import open_table
 from gpu_rf.cli.tables.targets import Task
+from gpu_rf.data.columns import as_level
+from gpu_rf.data.levels import UNSEEN_WARNING, LevelIndex, Unseen
 from gpu_rf.inspection.model import output_classes
 
 CHUNK_CELLS = 2**22
 
 
 class ModelReader:
-    """The types of the columns come from the model."""
+    """The types of the columns come from the model, which takes on the dialect's spelling."""
 
     def __init__(
         self, model: Any, data: str, dialect: Dialect, roles: Roles, keep: Sequence[str] = ()
     ) -> None:
         self._model, self._data, self._dialect = model, data, dialect
-        self._unseen: dict[str, tuple[int, Any]] = {}  # by column: their number, and the first
+        self._schema = model.schema_ = dialect.applied_to(model.schema_)
+        # By place among the features, and then the targets. The model would warn for each chunk.
+        self._unseen = Unseen()
+        warnings.filterwarnings("ignore", UNSEEN_WARNING)
         self.n_without_target = 0
         names = model.schema_.names
         wanted = [*(names or ()), *roles.target, *keep]
@@ -60,10 +65,11 @@ class ModelReader:
                 n_rows += len(table)
         if not n_rows:
             raise ValueError(f"{self._data} has no rows.")
-        for name, (n_cells, example) in self._unseen.items():
+        names = [*self._features, *self._roles.target]
+        for column, n_cells in self._unseen.n_unseen.items():
             warnings.warn(
-                f"Column {name!r} has {n_cells:,} value(s) that training never saw, such as "
-                f"{example!r}.",
+                f"Column {names[column]!r} has {n_cells:,} value(s) that training never saw, such "
+                f"as {self._unseen.example[column]!r}.",
                 stacklevel=1,
             )
 
@@ -71,23 +77,23 @@ class ModelReader:
         columns = [self._feature(rows, column) for column in range(len(self._features))]
         if names := self._model.schema_.names:
             return pa.table(columns, names=list(names))
-        return np.column_stack([column.to_numpy() for column in columns])
+        return np.column_stack([np.asarray(column) for column in columns])
 
     def examples(self) -> Iterator[Examples]:
-        """The rows that have a target, some at a time. An unknown label in text becomes ''."""
+        """The rows that have a target, some at a time."""
         model, roles, n_found = self._model, self._roles, 0
         task: Task = "classification" if is_classifier(model) else "regression"
         no_labels = [np.empty(0)] * model.n_outputs_
         classes = output_classes(model) or no_labels
-        outputs = list(zip(roles.target, classes, strict=True))
+        outputs = dict(zip(roles.target, classes, strict=True))
         for chunk in self.chunks():
-            rows = chunk.where([targets.has_target(chunk.cells(n), known) for n, known in outputs])
+            rows = chunk.with_targets(outputs)
             self.n_without_target += len(chunk) - len(rows)
             if rows:
                 n_found += len(rows)
-                y = stacked([self._target(rows.cells(name), known) for name, known in outputs])
-                weights = rows.weights(roles.weight)
-                yield Examples(self.features(rows), y, weights, task, roles, len(chunk) - len(rows))
+                y = stacked([self._target(rows.cells(name), outputs[name]) for name in outputs])
+                X, weights = self.features(rows), rows.weights(roles.weight)
+                yield Examples(X, y, weights, task, roles, len(chunk) - len(rows), self._schema)
         if not n_found:
             raise ValueError(f"No row of {self._data} has a target.")
 
@@ -109,28 +115,30 @@ class ModelReader:
     def _find(self, names: Sequence[str]) -> list[str]:
         return find_columns(names, self._file.columns, self._data)
 
-    def _feature(self, rows: Rows, column: int) -> Column:
-        schema, cells = self._model.schema_, rows.cells(self._features[column])
-        match schema.kind(column):
-            case "empty":
-                return pa.chunked_array([np.full(len(rows), np.nan, np.float32)])
-            case "category":
-                return self._as_levels(cells, schema.levels[column])
-            case "number":
-                return cells.numbers()
-            case "duration" | "time" if cells.is_text:
-                raise ValueError(f"Column {cells.name!r} is a duration or a time: give Parquet.")
-        return cells.times()
-
-    def _as_levels(self, cells: Cells, levels: Sequence[Any]) -> Column:
-        values, unseen = cells.as_levels(levels)
-        if len(unseen):
-            n_cells, example = self._unseen.get(cells.name, (0, unseen[0].as_py()))
-            self._unseen[cells.name] = n_cells + len(unseen), example
-        return values
+    def _feature(self, rows: Rows, column: int) -> Column | NDArray[Any]:
+        """The cells, once the model is found to read them. Numbers are handed over as such."""
+        reader, cells = self._schema.reader(column), rows.cells(self._features[column])
+        if reader.kind == "category":
+            with cells.explaining():
+                reader.level_numbers(cells.levels, self._unseen)
+        elif reader.kind != "empty" and cells.is_text:
+            numbers = cells.numbers(reader)
+            return numbers if reader.kind == "number" else cells.values
+        return cells.values if reader.kind == "empty" else cells.finite(reader.markers)
 
     def _target(self, cells: Cells, labels: NDArray[Any]) -> NDArray[Any]:
         if not len(labels):
-            return targets.quantities(cells)
-        values = self._as_levels(cells, labels.tolist())
-        return (values.fill_null("") if values.type == pa.string() else values).to_numpy()
+            y = targets.quantities(cells, self._dialect)
+            markers = self._schema.shared_markers
+            targets.check_markers(cells.name, y, "regression", markers, self._dialect)
+            return y
+        index = LevelIndex(list(map(as_level, labels)), self._schema.spelling)  # type: ignore[arg-type]
+        written, codes = cells.levels.plain(), cells.levels.codes
+        found = (None if value is None else index.find(value) for value in written)
+        places = np.array([-1 if place is None else place for place in found])[codes]
+        if not (is_unknown := places < 0).any():
+            return labels[places]
+        unknown = np.array(written, object)[codes]
+        column = len(self._features) + self._roles.target.index(cells.name)
+        self._unseen.add(column, 0, int(is_unknown.sum()), unknown[is_unknown][0])
+        return np.where(is_unknown, unknown, labels[places].astype(object))
