@@ -78,7 +78,9 @@ class TextReader:
                 raise CellError(
                     self.column, cell, "which is not a finite number", [as_missing(cell)]
                 )
-            raise CellError(self.column, cell, "which is not a number", [number_cure(cell, texts)])
+            raise CellError(
+                self.column, cell, "which is not a number", [number_cure(cell, texts, len(bad))]
+            )
         values: NDArray[np.float64] = np.array(found, np.float64)
         return Numbers("number", values, not (np.floor(values) < values).any())
 
@@ -95,12 +97,8 @@ class TextReader:
         if kind := looks_like(counts, self.spelling):
             return self.read(counts, kind)
         if pair := lookalikes(counts):
-            raise CellError(
-                self.column,
-                pair[0],
-                f"and so both {pair[0]!r} and {pair[1]!r}",
-                [Cure("Write them one way.")],
-            )
+            fault = f"and so both {pair[0]!r} and {pair[1]!r}"
+            raise CellError(self.column, pair[0], fault, [Cure("Write them one way.")])
         return Inferred(None)
 
     def _fitting_times(self, texts: Collection[str]) -> Inferred | None:
@@ -127,14 +125,14 @@ class TextReader:
         best = max(fits.values(), key=len, default=set())
         cell = next(text for text in texts if text not in best)
         fault = "which is not a date or time in the column's one format"
-        raise CellError(self.column, cell, fault, [time_cure(cell, texts)])
+        raise CellError(self.column, cell, fault, [time_cure(cell, texts, len(texts) - len(best))])
 
 
 def looks_like(counts: Mapping[str, int], spelling: Spelling) -> Kind | None:
     """Whether half of the cells, or of several distinct ones, may be times or numbers."""
     tests: list[tuple[Kind, str]] = [("datetime", _TIME), ("number", _NUMBER)]
     if len(counts) > MOST_NAMED_MEASURES:
-        tests += [("number", _MEASURE), ("datetime", _PERIOD)]
+        tests += [("datetime", _PERIOD), ("number", _MEASURE)]
     # One pass over a column of ids or words finds that there is nothing to tell apart.
     doubtful = set(
         filter(re.compile("|".join(shape for _, shape in tests), re.I).fullmatch, counts)

@@ -10,7 +10,7 @@ from gpu_rf.data.spelling import Spelling, read_time
 # The estimator's parameters that would settle a matter, all together.
 Settings = Mapping[str, Any]
 
-_MARKS = [(",", None), *((point, mark) for point in ".," for mark in ",.'’ \xa0\u202f")]  # noqa: RUF001
+_MARKS = [*product(".,", [None, *",.'\u2019 \xa0\u202f"])]
 _CLOCK = re.compile(r"\d?\d:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?", re.I)
 
 
@@ -43,36 +43,38 @@ def as_categories(column: str | int) -> Cure:
     return Cure("To read the column as categories, {}.", [{"categorical_features": [column]}])
 
 
-def number_cure(cell: str, texts: Collection[str]) -> Cure:
-    """For a cell that is no number: the marks by which most of its column is, if there are any."""
-    if not re.search(r"\d", cell):
-        return as_missing(cell)
-    spellings = [Spelling(point, mark) for point, mark in _MARKS if point != mark]
+def number_cure(cell: str, texts: Collection[str], n_bad: int) -> Cure:
+    """For a cell that is no number, as `n_bad` of its column's distinct `texts` are."""
+    spellings = (Spelling(point, mark) for point, mark in _MARKS if point != mark)
     n_read = {
-        spelling: sum(spelling.plain(text) is not None for text in texts)
-        for spelling in spellings
-        if spelling.plain(cell)
+        s: sum(s.plain(text) is not None for text in texts) for s in spellings if s.plain(cell)
     }
-    if not n_read:
-        advice = "Write numbers with plain digits and a leading sign, as in -1407.5. "
-        return Cure(advice + as_missing(cell).sentence, as_missing(cell).choices)
-    best = [spelling for spelling in n_read if n_read[spelling] == max(n_read.values())]
-    fewest = {spelling.decimal: spelling for spelling in reversed(best)}.values()
+    if (most := max(n_read.values(), default=0)) <= len(texts) - n_bad:
+        advice = "Write numbers with plain digits and a leading sign, as in -1407.5."
+        return _mending(advice, cell, 2 * n_bad <= len(texts))
+    best = {s.decimal: s for s in reversed(n_read) if n_read[s] == most}.values()
     choices = [
-        {"decimal": s.decimal} | ({"thousands": s.thousands} if s.thousands else {}) for s in fewest
+        {"decimal": s.decimal} | ({"thousands": s.thousands} if s.thousands else {}) for s in best
     ]
     return Cure("To say how numbers are written, {}.", choices)
 
 
-def time_cure(cell: str, texts: Collection[str]) -> Cure:
-    """For a cell that is no time: the formats that fit its whole column, if there are any."""
-    if not re.search(r"\d", cell):
-        return as_missing(cell)
-    fitting = [form for form in _formats_like(cell) if all(read_time(t, form) for t in texts)]
-    if fitting:
+def time_cure(cell: str, texts: Collection[str], n_bad: int) -> Cure:
+    """For a cell that is no time. Cells with no digit may be markers, so no format need fit them."""
+    times = [text for text in texts if re.search(r"\d", text)]
+    formats = _formats_like(cell) if cell in times else ()
+    if fitting := [form for form in formats if all(read_time(text, form) for text in times)]:
         return Cure("To say how times are written, {}.", [{"date_format": f} for f in fitting])
-    advice = "Write the column in one format, such as 2024-01-31. "
-    return Cure(advice + as_missing(cell).sentence, as_missing(cell).choices)
+    advice = "Write the column in one format, such as 2024-01-31."
+    return _mending(advice, cell, 2 * n_bad <= len(texts))
+
+
+def _mending(advice: str, cell: str, is_rare: bool) -> Cure:
+    """For a cell that no spelling explains."""
+    marker = as_missing(cell)
+    if not re.search(r"\d", cell):
+        return marker
+    return Cure(f"{advice} {marker.sentence}", marker.choices) if is_rare else Cure(advice)
 
 
 def _formats_like(cell: str) -> Iterator[str]:

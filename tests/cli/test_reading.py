@@ -62,7 +62,8 @@ def test_the_model_remembers_the_spelling(cli, shop):
     assert "1.234,5" in shown
     assert "datetime, as %d.%m.%Y" in shown
     assert (facts["decimal"], facts["thousands"]) == (",", ".")
-    cli.train("--warm-start m.npz --n-estimators 5", data=data, target="spend")
+    Path("m.npz").rename("first.npz")
+    cli.train("--warm-start first.npz --n-estimators 5", data=data, target="spend")
     assert_python_agrees(cli, data, pd.read_csv(data, sep=";", dtype=str))
 
 
@@ -95,7 +96,7 @@ FAULTS = {
     "infinity": (cell("balance", "-inf"), "plan", 2),
     "no date": (cell("joined", "soon"), "plan", 2),
     "capitals": (cell("city", "YORK"), "plan", 1),
-    "commas": (every("balance", lambda c: c.replace(".", ",")), "plan", 2),
+    "commas": (lambda rows: text_of([r[:6] for r in rows], ";").replace(".", ","), "plan", 2),
     "spaces": (every("balance", lambda c: f"{float(c):,}".replace(",", "\xa0")), "plan", 2),
     "month names": (every("joined", lambda c: f"{pd.Timestamp(c):%d %b %Y}"), "plan", 2),
     "a currency": (every("balance", "USD {}".format), "plan", 1),
@@ -152,7 +153,8 @@ def test_unseen_levels_are_reported_once_and_ids_never(cli, shop):
 
 def test_a_warm_start_uses_a_column_that_was_empty(cli, shop):
     cli.train(data=write(changed(changed(shop, "visits", lambda _: ""), "city", lambda _: "")))
-    cli.train("--warm-start m.npz --n-estimators 9")
+    Path("m.npz").rename("first.npz")
+    cli.train("--warm-start first.npz --n-estimators 9")
     model = gpu_rf.load("m.npz")
     assert (model.schema_.kind(0), model.schema_.kind(2)) == ("category", "number")
     assert np.argmax(model.feature_importances_) == 2

@@ -106,7 +106,7 @@ def test_many_telling_levels_beat_an_ordinal_encoding(n_classes):
 
 
 def test_levels_past_the_limit_are_missing():
-    ids = np.concatenate([np.arange(MAX_LEVELS + 100), np.full(50, 10**6)])[:, None]
+    ids = np.concatenate([np.repeat(np.arange(MAX_LEVELS + 100), 2), np.full(50, 10**6)])[:, None]
     forest = RandomForestClassifier(1, max_depth=2, categorical_features=[0], device="cpu")
     forest.fit(ids, ids[:, 0] >= MAX_LEVELS - 1)
     assert forest.schema_.levels[0] == (*range(MAX_LEVELS - 1), 10**6)

@@ -40,9 +40,19 @@ def test_every_form_of_x_gives_the_forest_of_nan(backend, marker, declared, tmp_
     frame = pd.DataFrame(X, columns=list("abc"))
     np.save(tmp_path / "X.npy", X)
     pq.write_table(pa.table(frame), tmp_path / "X.parquet", row_group_size=7)
-    on_disk = np.load(tmp_path / "X.npy", mmap_mode="r"), gpu_rf.ParquetTable(tmp_path / "X.parquet")
+    on_disk = (
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        gpu_rf.ParquetTable(tmp_path / "X.parquet"),
+    )
     frames = frame, pa.table(frame), frame.astype(str)
-    for form in X, X.astype(object), sparse.csr_array(X), row_sources.ArrayRows(X), *frames, *on_disk:
+    for form in (
+        X,
+        X.astype(object),
+        sparse.csr_array(X),
+        row_sources.ArrayRows(X),
+        *frames,
+        *on_disk,
+    ):
         forest = backend.forest(
             RandomForestClassifier, 4, missing_values=marker, categorical_features=declared
         )

@@ -52,7 +52,12 @@ def column(cells):
         (["TRUE", "false", None], {}, "number", [1, 0, NAN]),
         (["1.234,5", "7"], {"decimal": ",", "thousands": "."}, "number", [1234.5, 7]),
         (["1\xa0234", "7"], {"thousands": "\xa0"}, "number", [1234, 7]),
-        (["1", ".", "-9.0", "inf"], {"missing_values": [".", -9, "inf"]}, "number", [1, *[NAN] * 3]),
+        (
+            ["1", ".", "-9.0", "inf"],
+            {"missing_values": [".", -9, "inf"]},
+            "number",
+            [1, *[NAN] * 3],
+        ),
         (["010", "007", "12"], {}, "category", [1, 0, 2]),
         (["2", "10"], {"categorical_features": [0]}, "category", [1, 0]),
         (["b ", "a", "b", "None", "?"], {}, "category", [2, 1, 2, NAN, 0]),
@@ -94,7 +99,7 @@ def test_text_is_read_without_any_frame_library():
 
 
 NUMBER_FORMS = ["USD {:.2f}", "R$ {:.2f}", "Rs.{:.0f}", "€{}", "{} €", "({})", "{}%", "{} kg"]
-NUMBER_FORMS += ["{:.0f} months", "{:.0f}km/h", "\u2212{}", "{}-", "{:,.2f}", "<{}", "{:.0f}/4"]
+NUMBER_FORMS += ["{:.0f} months", "{:.0f}km/h", "\u2212{}", "{}-", "{:,.2f}", "<{}", "{:.0f}/64"]
 TIME_FORMS = ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d %B %Y", "%d-%b-%y"]
 TIME_FORMS += ["%b %d, %Y", "%b %Y", "%b-%y", "%m/%Y", "%I:%M %p", "%a, %d %b %Y %H:%M:%S"]
 TIME_FORMS += ["%Y年%m月%d日", "%m/%d/%Y %I:%M:%S %p", "%Y-%m-%d %H:%M:%S UTC"]
@@ -105,7 +110,9 @@ OTHER_FORMS = ["%Y-W%W", "%d janv. %Y", "%d days %H:%M:%S", "%Hh %Mm"]
 def test_another_spelling_is_refused_and_each_advised_parameter_works(form):
     is_number = form in NUMBER_FORMS
     X = column([form.format(n) for n in AMOUNTS] if is_number else [f"{d:{form}}" for d in DAYS])
-    with pytest.raises(CellError, match=r"Column 'x' has .* categorical_features=\['x'\]") as caught:
+    with pytest.raises(
+        CellError, match=r"Column 'x' has .* categorical_features=\['x'\]"
+    ) as caught:
         forest().fit(X, Y)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     choices = [choice for cure in caught.value.cures for choice in cure.choices]

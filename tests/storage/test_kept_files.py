@@ -84,7 +84,8 @@ def test_the_models_have_every_criterion_of_their_day(expected):
 
 def test_a_command_line_model_keeps_its_notes(expected):
     model, notes = load_model("command_line.npz")
-    assert json.dumps(notes) == '{"target": ["label"], "weight": null, "missing": ["?"]}'
+    assert json.dumps(notes) == '{"target": ["label"], "weight": null, "missing_target": ["?"]}'
+    assert (model.missing_values, model.schema_.missing_values) == (["?"], {0: ("?",), 1: ("?",)})
     assert model.predict(X).tolist() == expected["command_line"]
     assert run(["evaluate", "command_line.npz", "rows.csv", "--device", "cpu"]) == 0
 
@@ -144,12 +145,17 @@ def resume(capsys, out="resumed.npz"):
     return gpu_rf.load(out), n_resumed, capsys.readouterr().err
 
 
-def test_a_checkpoint_resumes_to_the_uninterrupted_forest(expected, capsys):
+def test_a_checkpoint_resumes_to_the_uninterrupted_forest(expected, capsys, request):
     """If a change to the growth rules fails this, it must raise RULES_REVISION."""
     whole = gpu_rf.load("command_line.npz")
     for n_kept in 3, 6:
         model, n_resumed, errors = resume(capsys)
-        assert (n_resumed, errors) == (n_kept, "")
+        assert n_resumed == n_kept
+        # Revision 2 changed only columns of many levels, and this table has none.
+        if request.node.callspec.id == "format 1":
+            assert errors.count("\n") == errors.count("(revision 2, not 1)") == 1
+        else:
+            assert errors == ""
         assert (model.seed_, model.oob_score_) == (whole.seed_, whole.oob_score_)
         assert_same_trees(model.forest_, whole.forest_)
 

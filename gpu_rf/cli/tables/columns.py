@@ -91,7 +91,7 @@ class Cells:
             at = next(iter(np.flatnonzero(np.isin(self.levels.codes, codes))), None)
             place = "" if at is None else f" in data row {self.rows[at] + 1:,}"
             message = explained(error, place, missing)
-            if at is not None and self.rows[at] == 0 and error.fault.endswith("not a number"):
+            if at is not None and self.rows[at] == 0 and "means no value" in message:
                 message += " If that row holds units or names, delete it."
             raise ValueError(message) from None
 
