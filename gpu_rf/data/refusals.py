@@ -60,7 +60,7 @@ def number_cure(cell: str, texts: Collection[str], n_bad: int) -> Cure:
 
 
 def time_cure(cell: str, texts: Collection[str], n_bad: int) -> Cure:
-    """For a cell that is no time. Cells with no digit may be markers, so no format need fit them."""
+    """For a cell that is no time. No format need fit the cells with no digit: they are markers."""
     times = [text for text in texts if re.search(r"\d", text)]
     formats = _formats_like(cell) if cell in times else ()
     if fitting := [form for form in formats if all(read_time(text, form) for text in times)]:

@@ -68,7 +68,8 @@ def test_an_array_on_a_gpu_may_hold_markers(cuda, user_array, dtype):
     expected = reference(X=clean, categorical_features=None)
     forest = RandomForestClassifier(4, missing_values="-999", random_state=0).fit(given, Y)
     assert_same_trees(forest, expected)
-    assert is_on_gpu(shares := forest.predict_proba(given))
+    shares = forest.predict_proba(given)
+    assert is_on_gpu(shares)
     np.testing.assert_array_equal(to_host(shares), expected.predict_proba(clean))
     np.testing.assert_array_equal(to_host(given), X)
 
