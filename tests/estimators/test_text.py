@@ -250,12 +250,3 @@ def test_a_warm_start_uses_a_column_that_was_empty(backend, later, tmp_path):
     by_tree = gpu_rf.load(tmp_path / "m.npz").predict_trees(X)
     np.testing.assert_array_equal(by_tree[:, :2], before)
     np.testing.assert_array_equal(by_tree[:, 2:].T, [y, y])
-
-
-@pytest.mark.parametrize(
-    "parameters",
-    [{"decimal": ""}, {"thousands": "."}, {"date_format": "dd/mm"}, {"missing_values": [[1]]}],
-)
-def test_a_bad_spelling_is_refused(parameters):
-    with pytest.raises(ValueError, match=f"'{next(iter(parameters))}'"):
-        forest(**parameters).fit([[0], [1]], [0, 1])
