@@ -102,6 +102,11 @@ def test_a_row_of_another_width_is_refused_at_its_line(read, row, skip_footer):
         read(rows, skip_footer=skip_footer)
 
 
+def test_a_row_that_shares_cells_with_the_header_is_data(read):
+    rows = [*ROWS[:9], ["9", "note", "y"], *ROWS[9:]]
+    assert read(rows) == rows
+
+
 FOOTERS = {
     "one cell": [["Source: the shop"]],
     "below a gap": [[], ["(200 rows)"], []],
@@ -117,6 +122,7 @@ def advice(message, option):
 
 
 @pytest.mark.parametrize("form", FOOTERS)
+@pytest.mark.filterwarnings("ignore:Leaving out")
 def test_a_footer_is_skipped_as_advised(read, monkeypatch, form):
     monkeypatch.setattr(totals, "WINDOW", 30)
     rows, n_skipped = [*ROWS, *FOOTERS[form]], 0
@@ -146,6 +152,13 @@ def test_totals_are_known_by_their_sums(read, n_rows, label):
     assert read(text, footer=False)[:-1] == clean
     with pytest.raises(ValueError, match="totals"):
         read(text.replace(",", ";").replace(".", ","), decimal=",")
+
+
+def test_one_sum_among_many_columns_is_enough(read):
+    frame = pd.DataFrame(np.random.default_rng(0).random((20, 100))).rename(columns={99: "y"})
+    frame.loc[20] = [*frame.mean()[:-1], frame["y"].sum()]
+    with pytest.raises(ValueError, match="totals, on line 22"):
+        read(frame.to_csv(index=False))
 
 
 def test_a_last_row_that_is_data_is_kept_as_advised(cli, shop):

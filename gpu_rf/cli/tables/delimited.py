@@ -73,13 +73,13 @@ class DelimitedFile:
     def _read(self, n_rows: int | None) -> Iterator[pa.Table]:
         """Yield the rows above the footer, about `n_rows` at a time, and at least one table."""
         dialect, n_given, self._n_misfits = self._dialect, 0, 0
-        held = pa.schema(dict.fromkeys(self.columns, pa.string())).empty_table()
+        held = pa.Table.from_batches([], pa.schema(dict.fromkeys(self.columns, pa.string())))
         with self._explaining():
             for table in self._parse(n_rows):
                 # The last rows wait until it is known that they are no footer.
                 held = pa.concat_tables([held, table])
                 n_ready = _n_rows_in_use(held) - dialect.skip_footer - totals.WINDOW - 1
-                if n_ready > 0 and n_rows:
+                if n_rows and n_ready > 0:
                     yield held[:n_ready]
                     held, n_given = held[n_ready:], n_given + n_ready
             if self._n_misfits:
@@ -116,7 +116,7 @@ class DelimitedFile:
                 if (
                     self._n_misfits
                     or self._has_header(table)
-                    or (has_quotes and _has_breaks(table))
+                    or (has_quotes and _may_be_misquoted(table, self._dialect.delimiter))
                 ):
                     _ = self._n_rows
                 yield table
@@ -199,11 +199,19 @@ class DelimitedFile:
             raise ValueError(f"{self._path} can't be read as a table: {error}") from None
 
 
-def _has_breaks(table: pa.Table) -> bool:
-    """Whether the cells have what a misread quote leaves: a line break, or a backslash."""
-    chunks = chain.from_iterable(column.chunks for column in table.columns)
-    texts = (bytes(chunk.buffers()[2] or b"") for chunk in chunks)
-    return any(b"\n" in t or b"\r" in t or (b"\\" in t and b'"' in t) for t in texts)
+def _may_be_misquoted(table: pa.Table, delimiter: str | None) -> bool:
+    """Whether a cell has what a misread quote leaves: a line break and a row, or a backslash."""
+    for chunk in chain.from_iterable(column.chunks for column in table.columns):
+        text = bytes(chunk.buffers()[2] or b"")
+        if b"\\" in text and b'"' in text:
+            return True
+        if b"\n" in text or b"\r" in text:
+            is_wide = pc.greater_equal(pc.count_substring(chunk, delimiter), table.num_columns - 1)
+            has_rows = pc.any(pc.match_substring_regex(chunk.filter(is_wide), "[\r\n]")).as_py()
+            # A quote that opens in the file's last cell takes just the line's end.
+            if has_rows or (table.columns[-1][-1].as_py() or "").endswith(("\n", "\r")):
+                return True
+    return False
 
 
 def _gathered(batches: Iterable[pa.RecordBatch], n_rows: int) -> Iterator[pa.Table]:

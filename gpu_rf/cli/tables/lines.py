@@ -74,7 +74,8 @@ def count_rows(rows: Iterable[Row], width: int, header: Sequence[str], dialect: 
                 continue
             if not misfit:
                 misfit, n_before = row, n_rows
-        elif header and row.cells[-1:] == header[-1:] and row.cells[1:] == header[1:]:
+        # A byte-order mark may come with it.
+        elif header and row.cells[1:] == header[1:] and row.cells[0].strip('\ufeff"') == header[0]:
             raise LineError(
                 f"repeats its header on line {row.line:,}. Delete that line, or give the folder of "
                 "the files that were joined."

@@ -1,7 +1,6 @@
 """Tell a closing row of totals from data, by its numbers and its shape, in any language."""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from gpu_rf.cli.tables.dialect import Dialect
 
 # The last row is compared with this many rows above it.
 WINDOW = 1000
+NEAR_ROWS = 16
 # Rounded terms need not add up to their rounded sum.
 TOLERANCE = 1e-3
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -20,8 +20,11 @@ def ends_in_totals(table: pa.Table, is_whole: bool, dialect: Dialect) -> bool:
     """`table` has a file's last rows as text, and `is_whole` says that they are all of its rows."""
     if len(table) < 3:
         return False
-    above = table[:-1].columns
-    last = [(column[-1].as_py() or "").strip() for column in table.columns]
+    above, n_near = table[:-1].columns, min(len(table), NEAR_ROWS)
+    near = pa.concat_arrays(
+        [chunk for column in table[-n_near:].columns for chunk in column.chunks]
+    )
+    last = [(cell or "").strip() for cell in near[n_near - 1 :: n_near].to_pylist()]
     filled = [at for at, cell in enumerate(last) if cell]
     has_gap = any(not cell and not rest.null_count for cell, rest in zip(last, above, strict=True))
     has_label = bool(filled) and _is_label(last[filled[0]], above[filled[0]])
@@ -29,9 +32,12 @@ def ends_in_totals(table: pa.Table, is_whole: bool, dialect: Dialect) -> bool:
         return True
 
     n_numbers, n_terms = 0, []
-    totals = _numbers(pa.array(last), dialect)
-    for at in np.flatnonzero(np.nan_to_num(totals)):
-        total, terms = totals[at], np.nan_to_num(_numbers(above[at], dialect))
+    numbers = _numbers(near, dialect).reshape(-1, n_near)
+    totals = numbers[:, -1]
+    # Of a wide table, only some columns are added up: the first, and those that end high.
+    is_high = abs(totals) * (1 + TOLERANCE) >= abs(numbers[:, :-1]).sum(axis=1)
+    for at in np.flatnonzero((totals != 0) & (is_high | (np.cumsum(totals != 0) <= 32))):
+        total, terms = totals[at], _numbers(above[at], dialect)
         n_numbers += 1
         if is_whole:
             is_sum = abs(terms.sum() - total) <= TOLERANCE * abs(total) and total not in terms
@@ -55,16 +61,12 @@ def _is_label(cell: str, above: pa.ChunkedArray) -> bool:
 
 
 def _numbers(cells: pa.Array, dialect: Dialect) -> np.ndarray:
-    """NaN where a cell is no finite number."""
+    """0 where a cell is no finite number."""
     if dialect.thousands:
         cells = pc.replace_substring(cells, dialect.thousands, "")
     if dialect.decimal != ".":
         cells = pc.replace_substring(cells, dialect.decimal, ".")
-    numbers = None
-    with suppress(pa.ArrowInvalid):
-        numbers = cells.cast(pa.float64())
-    if numbers is None:
-        cells = pc.utf8_trim_whitespace(cells)
-        numbers = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, None).cast("float64")
+    cells = pc.utf8_trim_whitespace(cells)
+    numbers = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, None).cast(pa.float64())
     values = numbers.to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(np.isfinite(values), values, 0)
