@@ -54,7 +54,7 @@ def train(
     keep_rows: bool,
     **values: Any,
 ) -> None:
-    """Grow a forest from DATA: a CSV, TSV or .npz file, or a Parquet file, folder or glob."""
+    """Grow a forest from DATA: an .npz file, or a CSV, TSV or Parquet file, folder or glob."""
     inputs = [*data_files(values["data"]), *filter(None, [warm_start])]
     options.check_outputs([out, report], [warm_start, checkpoint, values["config"]], values["data"])
     if checkpoint:

@@ -189,6 +189,15 @@ def test_rows_of_empty_cells_at_the_end_are_counted_or_kept(read):
     assert read(rows, footer=False) == rows
 
 
+def test_pieces_hold_a_small_part_of_the_file(cli, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**14)
+    text = text_of(ROWS) + text_of(ROWS[1:]) * 3000
+    file, before = open_table(write(text), Dialect(), ["y"]), pa.total_allocated_bytes()
+    sizes = [(len(piece), pa.total_allocated_bytes()) for piece in file.pieces(["y"], 1000)]
+    assert sum(n_rows for n_rows, _ in sizes) == 200 * 3001
+    assert max(held for _, held in sizes) - before < len(text) / 5
+
+
 @pytest.mark.parametrize("suffix", ["", *COMPRESSIONS])
 @pytest.mark.parametrize("delimiter", ",;\t|")
 def test_each_delimiter_and_compression(read, delimiter, suffix):
@@ -198,6 +207,9 @@ def test_each_delimiter_and_compression(read, delimiter, suffix):
         stream.write(content)
     assert read(Path("packed").read_bytes(), f"a.csv{suffix}") == rows
     if suffix:
+        for damaged in Path("packed").read_bytes()[:-12], content:
+            with pytest.raises(ValueError, match="can't be read as a table"):
+                read(damaged, f"a.csv{suffix}")
         with pytest.raises(ValueError, match="If it is compressed"):
             read(Path("packed").read_bytes())
 

@@ -107,7 +107,7 @@ class DelimitedFile:
             islice(lines.read_lines(self._path, self._dialect.encoding), self._n_above, None)
         ):
             return
-        with lines.open_bytes(self._path) as stream:
+        with self._finding_line(), lines.open_bytes(self._path) as stream:
             if n_rows:
                 tables = _gathered(pyarrow.csv.open_csv(stream, *options), n_rows)
             else:
@@ -181,13 +181,18 @@ class DelimitedFile:
         )
 
     @contextmanager
+    def _finding_line(self) -> Iterator[None]:
+        """pyarrow's errors name no line, so let the count of the rows fail in their place."""
+        try:
+            yield
+        except pa.ArrowInvalid:
+            _ = self._n_rows
+            raise
+
+    @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
-            try:
-                yield
-            except pa.ArrowInvalid:
-                _ = self._n_rows
-                raise
+            yield
         except lines.LineError as error:
             raise ValueError(f"{self._path} {error}") from None
         except UnicodeError:

@@ -30,6 +30,7 @@ def check_header(
 ) -> list[str]:
     """Return the columns' names. `head` are the lines below the first `n_above`."""
     first, *below = _rows(head, replace(dialect, delimiter=delimiter_of(head, dialect)))
+    first = list(map(tidy, first))
     wanted, reads = set(map(loose, expected)), f"line {n_above + 1} reads {listed(first)}"
     if not dialect.header:
         names = [f"column{number}" for number in range(1, len(first) + 1)]
@@ -67,12 +68,11 @@ def is_value(cell: str) -> bool:
 
 def _are_names(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a row is all words, none of them repeated below, and stands over some number."""
-    pairs = [pair for row in below for pair in zip(first, row, strict=False) if pair[0]]
+    pairs = [(n, tidy(cell)) for row in below for n, cell in zip(first, row, strict=False) if n]
     if any(map(is_value, filter(None, first))) or any(name == cell for name, cell in pairs):
         return False
     return not pairs or any(cell and is_value(cell) for _, cell in pairs)
 
 
 def _rows(head: Sequence[str], dialect: Dialect) -> list[list[str]]:
-    rows = split(head, dialect, skipinitialspace=dialect.delimiter != " ")
-    return [list(map(tidy, row)) for row in rows]
+    return list(split(head, dialect, skipinitialspace=dialect.delimiter != " "))
