@@ -1,6 +1,9 @@
 """The commands store nothing for each training row, unless they are told to."""
 
+import zipfile
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpu_rf
@@ -60,3 +63,22 @@ def test_an_option_that_would_do_nothing_is_refused(cli):
     cli.train()
     assert "needs DATA" in cli("importance m.npz --weight visits", code=2).err
     assert "needs --out" in cli("select shop.csv --target plan --keep-rows", code=2).err
+
+
+@pytest.mark.parametrize("route", ["Python", "command line"])
+def test_a_file_has_no_address_and_nothing_for_each_row(cli, route):
+    rng, n_rows = np.random.default_rng(0), 3000
+    frame = pd.DataFrame({"email": [f"user{n}@example.org" for n in range(n_rows)]})
+    frame["age"] = rng.integers(90, size=n_rows)
+    y = np.where(frame["age"] + rng.integers(20, size=n_rows) > 80, "ill", "well")
+    if route == "Python":
+        model = gpu_rf.RandomForestClassifier(3, class_weight="balanced", oob_score=True)
+        model.set_params(device="cpu", max_depth=4).fit(frame, y).save("m.npz")
+    else:
+        frame.assign(plan=y).to_csv("people.csv", index=False)
+        cli.train("--class-weight balanced --max-depth 4", data="people.csv")
+    with zipfile.ZipFile("m.npz") as file:
+        contents = b"".join(map(file.read, file.namelist()))
+    assert not any("@example".encode(code) in contents for code in ("utf-8", "utf-32-le"))
+    with np.load("m.npz") as file:
+        assert max(file[name].size for name in file if name != "model.json") < n_rows
