@@ -12,6 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -86,7 +87,11 @@ class DelimitedFile:
                 held = held[: max(self._n_rows - n_given, 0)]
             elif dialect.skip_footer:
                 held = held[: max(_n_rows_in_use(held) - dialect.skip_footer, 0)]
-        n_used = _n_rows_in_use(held)
+        yield self._checked_end(held, n_given)
+
+    def _checked_end(self, held: pa.Table, n_given: int) -> pa.Table:
+        """The last rows, less a spreadsheet's empty ones. A row of totals is refused."""
+        dialect, n_used = self._dialect, _n_rows_in_use(held)
         last = held[max(n_used - totals.WINDOW - 1, 0) : n_used]
         if dialect.footer and totals.ends_in_totals(last, len(last) == n_given + n_used, dialect):
             raise self._totals_fault(n_given + n_used)
@@ -96,16 +101,15 @@ class DelimitedFile:
                 f"{self._path}. If they are data, pass --no-footer.",
                 stacklevel=1,
             )
-            held = held[:n_used]
-        yield held
+            return held[:n_used]
+        return held
 
     def _parse(self, n_rows: int | None) -> Iterator[pa.Table]:
         has_quotes = self._dialect.quotes != "none" and (bool(n_rows) or self._may_have_quotes())
         options = self._options(has_quotes)
         # pyarrow refuses a file that ends with its header.
-        if not any(
-            islice(lines.read_lines(self._path, self._dialect.encoding), self._n_above, None)
-        ):
+        text = lines.read_lines(self._path, self._dialect.encoding)
+        if not any(islice(text, self._n_above, None)):
             return
         with self._finding_line(), lines.open_bytes(self._path) as stream:
             if n_rows:
@@ -207,7 +211,9 @@ class DelimitedFile:
 def _may_be_misquoted(table: pa.Table, delimiter: str | None) -> bool:
     """Whether a cell has what a misread quote leaves: a line break and a row, or a backslash."""
     for chunk in chain.from_iterable(column.chunks for column in table.columns):
-        text = bytes(chunk.buffers()[2] or b"")
+        codes = np.frombuffer(chunk.buffers()[2] or b"", np.uint8)
+        # Numbers have no byte as low as a quote or a line break, and need no copy to show it.
+        text = codes.tobytes() if codes.min(initial=255) <= ord('"') else b""
         if b"\\" in text and b'"' in text:
             return True
         if b"\n" in text or b"\r" in text:

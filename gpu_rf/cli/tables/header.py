@@ -1,7 +1,7 @@
 """Read a CSV's first row, and refuse it as a header unless something shows that it is one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +19,9 @@ def delimiter_of(head: Sequence[str], dialect: Dialect) -> str:
     """The delimiter that splits the first row, and most of the next rows into as many cells."""
 
     def merit(delimiter: str) -> tuple[int, int]:
-        widths = [len(row) for row in _rows(head, replace(dialect, delimiter=delimiter))]
-        return (widths.count(widths[0]), widths[0]) if widths[0] > 1 else (0, delimiter == ",")
+        widths = map(len, _rows(head, replace(dialect, delimiter=delimiter)))
+        first = next(widths)
+        return (1 + list(widths).count(first), first) if first > 1 else (0, delimiter == ",")
 
     return dialect.delimiter or max(DELIMITERS, key=merit)
 
@@ -29,8 +30,8 @@ def check_header(
     path: Path, n_above: int, head: Sequence[str], dialect: Dialect, expected: Sequence[str]
 ) -> list[str]:
     """Return the columns' names. `head` are the lines below the first `n_above`."""
-    first, *below = _rows(head, replace(dialect, delimiter=delimiter_of(head, dialect)))
-    first = list(map(tidy, first))
+    rows = _rows(head, replace(dialect, delimiter=delimiter_of(head, dialect)))
+    first = list(map(tidy, next(rows)))
     wanted, reads = set(map(loose, expected)), f"line {n_above + 1} reads {listed(first)}"
     if not dialect.header:
         names = [f"column{number}" for number in range(1, len(first) + 1)]
@@ -40,7 +41,7 @@ def check_header(
                 f"{names[-1]}, since {reads}. If that is no data, see --skip-rows and --delimiter."
             )
         return names
-    if wanted.intersection(map(loose, first)) or (not wanted and _are_names(first, below)):
+    if wanted.intersection(map(loose, first)) or (not wanted and _are_names(first, rows)):
         return first
     if not wanted:
         spaces = " --delimiter ' '" if len(first) == 1 and " " in first[0] else ""
@@ -49,7 +50,7 @@ def check_header(
             f"is names, pass --skip-rows {n_above + 1} --no-header{spaces}."
         )
     for number, line in enumerate(head, n_above):
-        cells = _rows([line], replace(dialect, delimiter=delimiter_of([line], dialect)))[0]
+        cells = next(_rows([line], replace(dialect, delimiter=delimiter_of([line], dialect))))
         if wanted.intersection(map(loose, cells)):
             raise ValueError(
                 f"{path} does not begin with its header. That seems to be on line {number + 1}: "
@@ -66,7 +67,7 @@ def is_value(cell: str) -> bool:
     return cell in MARKERS or not re.search(r"[^\W\d_]", re.sub(r"(?i)\de|\binf\b", "", cell))
 
 
-def _are_names(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def _are_names(first: Sequence[str], below: Iterable[Sequence[str]]) -> bool:
     """Whether a row is all words, none of them repeated below, and stands over some number."""
     pairs = [(n, tidy(cell)) for row in below for n, cell in zip(first, row, strict=False) if n]
     if any(map(is_value, filter(None, first))) or any(name == cell for name, cell in pairs):
@@ -74,5 +75,5 @@ def _are_names(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     return not pairs or any(cell and is_value(cell) for _, cell in pairs)
 
 
-def _rows(head: Sequence[str], dialect: Dialect) -> list[list[str]]:
-    return list(split(head, dialect, skipinitialspace=dialect.delimiter != " "))
+def _rows(head: Sequence[str], dialect: Dialect) -> Iterator[list[str]]:
+    return split(head, dialect, skipinitialspace=dialect.delimiter != " ")
