@@ -2,9 +2,10 @@
 
 import hashlib
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -22,6 +23,8 @@ from gpu_rf.cli.summary import describe, show
 from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.examples import Roles
 from gpu_rf.cli.tables.files import check_apart, data_files
+from gpu_rf.data.inputs import summarise_table, training_table
+from gpu_rf.data.summary import Reading, TableSummary
 from gpu_rf.estimators.fitting import fit_estimator
 from gpu_rf.io.atomic import atomic_write
 from gpu_rf.io.checkpoints import Checkpoint
@@ -64,7 +67,7 @@ def train(
         job = read_job(values, warm_start, is_local=not scheduler)
         read = perf_counter()
         with on_cluster(job) if scheduler else nullcontext(job) as placed:
-            n_resumed = _fit(placed, checkpoint, inputs, keep_rows)
+            n_resumed = _fit(placed, checkpoint, inputs, keep_rows, partial(_summary, job))
         fitted = perf_counter()
         save_model(job.estimator, out, job.notes, keep_rows)
     ended = perf_counter()
@@ -84,7 +87,13 @@ def train(
     show(job.estimator, facts, {**more, "time": f"{ended - started:.2f} s"})
 
 
-def _fit(job: Job, folder: Path | None, inputs: list[Path], keep_rows: bool) -> int:
+def _fit(
+    job: Job,
+    folder: Path | None,
+    inputs: list[Path],
+    keep_rows: bool,
+    summary: Callable[[], TableSummary],
+) -> int:
     """Returns the number of trees that came from the checkpoint."""
     forest, examples = job.estimator, job.examples
     is_warm = hasattr(forest, "forest_")
@@ -93,7 +102,7 @@ def _fit(job: Job, folder: Path | None, inputs: list[Path], keep_rows: bool) -> 
         forest.oob_score = forest.bootstrap
     seed, checkpoint = fresh_seed(forest), None
     if folder:
-        checkpoint = Checkpoint(folder, _identity(job, inputs), _defaults(forest), seed)
+        checkpoint = Checkpoint(folder, _identity(job, inputs), _defaults(forest), seed, summary)
         seed = checkpoint.seed
     forest.random_state = seed
 
@@ -109,6 +118,11 @@ def _fit(job: Job, folder: Path | None, inputs: list[Path], keep_rows: bool) -> 
             forest.oob_score = False
             fit_estimator(*arguments, by_row=keep_rows)
     return checkpoint.n_resumed if checkpoint else 0
+
+
+def _summary(job: Job) -> TableSummary:
+    table, reading = training_table(job.examples.X, "cpu"), Reading.checked(vars(job.estimator))
+    return summarise_table(table, reading, job.examples.weights)
 
 
 def _identity(job: Job, inputs: list[Path]) -> dict[str, Any]:

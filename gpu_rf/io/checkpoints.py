@@ -2,11 +2,13 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gpu_rf.core.rules import RULES_REVISION
+from gpu_rf.data.summary import TableSummary
 from gpu_rf.forest import Forest
 from gpu_rf.io.archive import read_archive, write_archive
 from gpu_rf.io.atomic import UNFINISHED, atomic_write, worth_finishing
@@ -14,6 +16,7 @@ from gpu_rf.io.codec import encode
 from gpu_rf.io.errors import ModelFileError, NewerFormatError, reading, require
 from gpu_rf.io.file_schema import FOREST, FORMAT_VERSION
 from gpu_rf.io.forest_checks import follows
+from gpu_rf.io.migrated_levels import check_still_categories, on_present_levels
 from gpu_rf.io.migrations import checkpoint_state
 from gpu_rf.training.plan import Plan
 
@@ -26,12 +29,18 @@ class Checkpoint:
 
     `job` has JSON values for all that fixes the trees, except the seed. `defaults` stand in for the
     keys that an earlier release did not have. `seed` serves a new checkpoint: one that has trees
-    keeps its own.
+    keeps its own. `summary` counts the values of the job's table, if earlier trees need that.
     """
 
     def __init__(
-        self, folder: Path, job: Mapping[str, Any], defaults: Mapping[str, Any], seed: int
+        self,
+        folder: Path,
+        job: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+        seed: int,
+        summary: Callable[[], TableSummary],
     ) -> None:
+        self._summary = cache(summary)
         self._folder, self.seed, self.n_resumed = folder, seed, 0
         self._job, defaults = json.loads(json.dumps([job, defaults]))
         self._last_revision: int | None = None
@@ -54,6 +63,12 @@ class Checkpoint:
                 found = state["job"], state["seed"], state["first"]
                 require(found == (self._job, self.seed, trees.start), "it is another job's")
                 part, revision = FOREST.read(state["forest"]), int(state["rules_revision"])
+            is_format_1 = revision == 1 and part.n_features == plan.schema.n_features
+            if is_format_1:
+                check_still_categories(part, plan.schema)
+            with reading(str(path)):
+                if is_format_1 and part.categorical != plan.schema.categorical:
+                    part = on_present_levels(part, plan.schema, self._summary())
                 require(
                     part.n_features == plan.schema.n_features and follows(part, plan.rules),
                     "its trees are for other columns or classes",
@@ -85,6 +100,9 @@ class Checkpoint:
             state = checkpoint_state(json.loads(text), {})
             job, seed = state["job"], int(state["seed"])
         earlier = {key: defaults.get(key) for key in self._job} | job
+        if state.get("rules_revision") == 1:  # `read` holds the columns' kinds against its trees.
+            earlier["categorical"] = self._job["categorical"]
+            earlier["categorical_features"] = self._job["categorical_features"]
         if differing := [key for key in earlier if earlier[key] != self._job.get(key)]:
             raise ValueError(
                 f"The checkpoint {self._folder} is from a job that differs in: "

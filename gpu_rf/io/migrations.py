@@ -1,4 +1,4 @@
-"""Read stored data of any format as the present one. Nothing else knows an earlier format."""
+"""Read stored data of any format as the present one. See also `migrated_levels`."""
 
 import sys
 from collections.abc import Mapping
