@@ -3,6 +3,7 @@
 It gives what inference.py would, or else None, and then that decides.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,10 +14,11 @@ import pyarrow.compute as pc
 
 from gpu_rf.data.columns import EXACT_IN_FLOAT32
 from gpu_rf.data.markers import Markers, is_marked
-from gpu_rf.data.spelling import CODE, NO_NUMBER, Spelling
+from gpu_rf.data.spelling import CODE, NO_NUMBER, Spelling, read_time
 
 # A cast goes on to a column's end after it has failed, so these cells are tried first.
 TRIAL_CELLS = 64
+YEAR_1000 = int(np.datetime64("1000", "s").astype(np.int64))
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -25,16 +27,15 @@ def is_text(kind: pa.DataType) -> bool:
 
 def inferred(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | None] | None:
     """The typed column and its date format, where the kind is not known yet."""
+    text = text.cast(pa.string()) if text.type == pa.string_view() else text
     if (found := numbers(text, spelling, markers)) is None:
         return times(text, spelling, markers)
     values = found.to_numpy()
     if np.isnan(values[:TRIAL_CELLS]).all() and np.isnan(values).all():
         return None
-    is_whole = not any((np.floor(part) < part).any() for part in (values[:TRIAL_CELLS], values))
-    if is_whole:
-        text = pc.utf8_trim(text.cast(pa.string()), ' \t"')
-        led_by_zero = text.filter(pc.starts_with(text, "0")).unique()
-        if pc.any(pc.match_substring_regex(led_by_zero, f"^{CODE}$")).as_py():
+    if not (np.floor(head := values[:TRIAL_CELLS]) < head).any():
+        early = text.filter(pc.less(text, "1")).unique()  # These start with 0, a sign or a space.
+        if pc.any(pc.match_substring_regex(early, rf"^\s*{CODE}\s*$")).as_py():
             return None
     return found, None
 
@@ -67,16 +68,22 @@ def times(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | N
     """The typed column and its format: the first that is given, or else ISO 8601."""
 
     def by_format(cells: Any) -> Any:
-        cells = _cleaned(cells, markers)
+        # Dates with no time repeat, and each is parsed once.
+        encoded = None if "%M" in first else cells.dictionary_encode().combine_chunks()
+        cells = _cleaned(cells if encoded is None else encoded.dictionary, markers)
         found = pc.strptime(cells, first, "s")
-        # Arrow takes the year 23 for %Y, and the 31st of February.
-        is_exact = pc.all(pc.equal(pc.strftime(found, first), cells), min_count=0).as_py()
-        is_late = pc.all(pc.greater_equal(pc.year(found), 1000), min_count=0).as_py()
-        return found if is_exact and is_late else None
+        # Arrow takes the year 23 for %Y, and makes the 31st of February a day in March.
+        if (earliest := pc.min(found).cast(pa.int64()).as_py()) and earliest < YEAR_1000:
+            return None
+        early = cells.filter(pc.less_equal(pc.day(found), 3))
+        unsure = early.filter(pc.match_substring_regex(early, "29|30|31")).unique().to_pylist()
+        if not all(read_time(cell, first) for cell in unsure):
+            return None
+        return found if encoded is None else pa.chunked_array([found.take(encoded.indices)])
 
     if spelling.date_formats:
         first = spelling.date_formats[0]
-        found = _tried(by_format, text) if "%d" in first and "%z" not in first.lower() else None
+        found = _tried(by_format, text) if _is_shared(first) else None
         return None if found is None or found.null_count == len(found) else (found, first)
     for zone in (None, "UTC"):
         kind = pa.timestamp("us", zone)
@@ -84,6 +91,12 @@ def times(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | N
         if found is not None and found.null_count < len(found):
             return found, None
     return None
+
+
+def _is_shared(date_format: str) -> bool:
+    """Whether it is a date's, and has only codes that Arrow reads as Python does."""
+    codes = set(re.findall("%(.?)", date_format))
+    return "d" in codes and codes <= set("dmbBYyHIMSp")
 
 
 def _tried(parse: Callable[[Any], Any], text: Any) -> Any:
