@@ -82,14 +82,16 @@ class Unseen:
             self.n_unseen[column] = self.n_unseen.get(column, 0) + n_unseen
             self.example.setdefault(column, example)
 
+    def is_most(self, column: int) -> bool:
+        return 2 * self.n_unseen[column] > self.n_cells[column]
+
     def warn(self, describe: Callable[[int], str]) -> None:
         """The words never vary for a column, so Python shows them once in a serving loop."""
-        for column, n_unseen in self.n_unseen.items():
-            if 2 * n_unseen > self.n_cells[column]:
-                warn(
-                    f"{UNSEEN_WARNING}{describe(column)} are levels that the fit never saw, and "
-                    "count as missing. Compare them with the forest's schema_.levels."
-                )
+        for column in filter(self.is_most, self.n_unseen):
+            warn(
+                f"{UNSEEN_WARNING}{describe(column)} are levels that the fit never saw, and count "
+                "as missing. Compare them with the forest's schema_.levels."
+            )
 
 
 def _tidied(value: Level) -> Level:

@@ -30,6 +30,8 @@ from gpu_rf.data.tables import ArrayTable, Table
 T = TypeVar("T")
 
 MOST_NAMES_SHOWN = 5
+# With more of its training cells in rare levels, a column is of ids, and unseen ones are no news.
+MOST_RARE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,8 @@ class Schema:
     missing_values: Mapping[int, Markers] = field(default_factory=dict)  # where a column has some
     spelling: Spelling = field(default_factory=Spelling)
     date_formats: Mapping[int, str] = field(default_factory=dict)  # where it was not ISO 8601
-    # The columns where over a quarter of the training cells were levels too rare to keep.
-    rare_levels: tuple[int, ...] = ()
+    # By categorical column: the share of its training cells whose levels were too rare to keep.
+    rare_levels: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def categorical(self) -> tuple[tuple[int, int], ...]:
@@ -130,7 +132,7 @@ class Schema:
             levels=chosen(self.levels),
             missing_values=chosen(self.missing_values),
             date_formats=chosen(self.date_formats),
-            rare_levels=tuple(chosen(dict.fromkeys(self.rare_levels))),
+            rare_levels=chosen(self.rare_levels),
         )
 
     def filled(self, found: "Schema") -> "Schema":
@@ -148,7 +150,7 @@ class Schema:
             kinds=joined(self.kinds, found.kinds),
             levels=joined(self.levels, found.levels),
             date_formats=joined(self.date_formats, found.date_formats),
-            rare_levels=tuple(sorted({*self.rare_levels, *empty.intersection(found.rare_levels)})),
+            rare_levels=joined(self.rare_levels, found.rare_levels),
         )
 
     def text_reader(self, column: int) -> TextReader:
@@ -165,7 +167,7 @@ class Schema:
                 self.kind(column),
                 self.missing_values.get(column, ()),
                 self.levels.get(column, ()),
-                column in self.rare_levels,
+                self.rare_levels.get(column, 0) > MOST_RARE_SHARE,
             )
         return self._readers[column]
 

@@ -64,7 +64,7 @@ class TableSummary:
     def finish(self, max_levels: int = MAX_LEVELS) -> Schema:
         outline = self.outline
         kinds, formats, dtype = dict(outline.kinds), dict(outline.date_formats), outline.dtype
-        levels, rare = {}, []
+        levels, rare = {}, {}
         for column in sorted(self.counts.keys() | self.texts.keys()):
             counts = self.counts.get(column) or self.texts.get(column, Counter())
             if self.counts.get(column) and column in self.texts:
@@ -83,15 +83,15 @@ class TableSummary:
             kinds[column] = "category" if kept else "empty"
             if kept:
                 levels[column] = tuple(kept)
-                if 4 * sum(map(present.__getitem__, kept)) < 3 * sum(present.values()):
-                    rare.append(column)
+                if len(kept) < len(present):
+                    rare[column] = 1 - sum(map(present.__getitem__, kept)) / sum(present.values())
         return replace(
             outline,
             kinds={column: kind for column, kind in sorted(kinds.items()) if kind != "number"},
             levels=levels,
             dtype=dtype,
             date_formats=dict(sorted(formats.items())),
-            rare_levels=tuple(rare),
+            rare_levels=rare,
         )
 
 

@@ -124,7 +124,7 @@ _COLUMNS_FIELDS = {
     "missing_values": Field("missing_values", TUPLE_BY_COLUMN, if_absent={}),
     "spelling": Field("spelling", SPELLING, if_absent=Spelling()),
     "date_formats": Field("date_formats", BY_COLUMN, if_absent={}),
-    "rare_levels": Field("rare_levels", TUPLE, if_absent=()),
+    "rare_levels": Field("rare_levels", BY_COLUMN, if_absent={}),
 }
 COLUMNS = Record("table of columns", Schema, _COLUMNS_FIELDS)
 

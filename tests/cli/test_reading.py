@@ -142,8 +142,9 @@ def test_whole_numbers_that_repeat_need_a_task(cli, n_values):
     assert not Path("m.npz").exists()
 
 
-def test_unseen_levels_are_reported_once_and_ids_never(cli, shop):
-    ids = ["id", "twice", "twice", *(f"id{i}" for i in range(118))]
+@pytest.mark.parametrize("n_ids", [70, 119, 120])
+def test_unseen_levels_are_reported_once_and_ids_never(cli, shop, n_ids):
+    ids = ["id", *(f"id{i % n_ids}" for i in range(120))]
     rows = [[*row, name] for row, name in zip([*shop, *shop[1:]], ids, strict=True)]
     cli.train(data=write(rows))
     assert "Warning" not in cli("predict m.npz other.csv --out p.csv").err

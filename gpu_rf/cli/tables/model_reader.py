@@ -67,6 +67,8 @@ class ModelReader:
             raise ValueError(f"{self._data} has no rows.")
         names = [*self._features, *self._roles.target]
         for column, n_cells in self._unseen.n_unseen.items():
+            if column in self._schema.rare_levels and not self._unseen.is_most(column):
+                continue  # Training may have seen them, too seldom to keep them.
             warnings.warn(
                 f"Column {names[column]!r} has {n_cells:,} value(s) that training never saw, such "
                 f"as {self._unseen.example[column]!r}.",
