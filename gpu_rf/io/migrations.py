@@ -8,6 +8,8 @@ from importlib.util import module_from_spec
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from gpu_rf.data.markers import as_markers
 from gpu_rf.data.spelling import Spelling
 from gpu_rf.io.archive import Arrays
@@ -128,9 +130,18 @@ def _with_markers_1(state: State) -> State:
         return state
     notes["missing_target"] = notes.pop("missing")
     if markers := list(as_markers(list(filter(None, notes["missing_target"])), Spelling())):
-        columns = state["fitted"]["columns"]
-        columns["missing_values"] = [[column, markers] for column in range(columns["n_features"])]
-        state["parameters"]["missing_values"] = markers
+        columns, forest = state["fitted"]["columns"], state["fitted"]["forest"]
+        by_column = dict.fromkeys(range(columns["n_features"]), markers)
+        # 0 and 1 never marked false and true. A column that is only ever split at 0.5 holds those.
+        feature, is_half = forest["feature"], forest["threshold"] == 0.5
+        others = feature[~is_half & np.isfinite(forest["threshold"])]
+        for column in np.setdiff1d(feature[is_half], others).tolist():
+            if column not in dict(columns["kinds"]):
+                by_column[column] = [marker for marker in markers if marker not in (0, 1)]
+        is_alike = all(own == markers for own in by_column.values())
+        by_column = {column: own for column, own in by_column.items() if own}
+        columns["missing_values"] = list(by_column.items())
+        state["parameters"]["missing_values"] = markers if is_alike else by_column
     return state | {"notes": notes}
 
 
