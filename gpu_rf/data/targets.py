@@ -114,7 +114,12 @@ def _in_plain_dtypes(classes: Sequence[Labels]) -> Sequence[Labels]:
 
 
 def _in_plain_dtype(labels: Labels) -> Labels:
-    if not all(isinstance(label, Real | Decimal | np.bool_) for label in labels):
+    # A user's own type, such as an IntEnum, stays as it is.
+    is_plain = (
+        type(label) in (int, float, bool, Decimal) or isinstance(label, np.number | np.bool_)
+        for label in labels
+    )
+    if not all(is_plain):
         return labels
     values = [int(label) if isinstance(label, Decimal) else label for label in labels]
     fits_unsigned = values[0] >= 0 and isinstance(values[-1], int) and 2**63 <= values[-1] < 2**64
@@ -187,7 +192,7 @@ def _check_classes(classes: Labels) -> None:
 def _check_label(label: Any) -> None:
     if label is None or label != label:
         raise ValueError("Input y contains NaN or None. Drop the rows that have no label.")
-    if isinstance(label, Real | Decimal) and not isinstance(label, Integral):
+    if isinstance(label, Real) and not isinstance(label, Integral):
         if np.isinf(float(label)):
             raise ValueError("Input y contains infinity.")
         if label % 1:

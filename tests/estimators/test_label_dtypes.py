@@ -85,6 +85,6 @@ def test_a_missing_label_is_refused(dtype):
             fitted(y)
 
 
-def test_a_decimal_fraction_is_no_label():
-    with pytest.raises(ValueError, match="continuous"):
-        fitted(pl.Series([Decimal(bit) / 2 for bit in BITS]))
+def test_decimal_fractions_stay_as_they_are():
+    forest = fitted(pl.Series([Decimal(bit) / 2 for bit in BITS]))
+    assert list(map(repr, forest.classes_)) == ["Decimal('0.0')", "Decimal('0.5')"]
