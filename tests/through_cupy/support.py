@@ -42,6 +42,11 @@ def _weights_and_categories(X, y, device):
     return [forest.oob_decision_function_, forest.predict_log_proba(X)]
 
 
+def _markers(X, y, device):
+    forest = small(device=device, missing_values={4: 1}).fit(X, y)
+    return [forest.forest_.threshold, forest.predict_proba(X)]
+
+
 def _predictions(X, y, device):
     forest = small(device=device).fit(X, y)
     paths = forest.decision_path(X)[0].indices
@@ -56,6 +61,7 @@ def _of_a_forest(analyse):
 USES = {
     "predictions": _predictions,
     "weights and categories": _weights_and_categories,
+    "markers": _markers,
     "quantiles": _quantiles,
     "selection": _selection,
     "SHAP": _of_a_forest(lambda forest, X, y: gpu_rf.shap_values(forest, X).values),
