@@ -33,35 +33,31 @@ def inferred(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str 
     values = found.to_numpy()
     if np.isnan(values[:TRIAL_CELLS]).all() and np.isnan(values).all():
         return None
-    if not (np.floor(head := values[:TRIAL_CELLS]) < head).any():
-        early = text.filter(pc.less(text, "1")).unique()  # These start with 0, a sign or a space.
-        if pc.any(pc.match_substring_regex(early, rf"^\s*{CODE}\s*$")).as_py():
-            return None
+    head = values[:TRIAL_CELLS]
+    if not (np.floor(head) < head).any() and _has_codes(text):
+        return None
     return found, None
 
 
 def numbers(text: Any, spelling: Spelling, markers: Markers) -> Any:
     """float32 for whole numbers that it holds exactly, as a typed column's would become."""
 
-    def parse(cells: Any) -> Any:
-        if (spelling.decimal, spelling.thousands) == (".", None):
-            with suppress(pa.ArrowInvalid):
-                cells[:TRIAL_CELLS].cast(pa.float64())
-                return cells.cast(pa.float64())
+    def when_cleaned(cells: Any) -> Any:
         return _in_plain_notation(_cleaned(cells, markers), spelling).cast(pa.float64())
 
-    if (found := _tried(parse, text)) is None:
+    is_plain = (spelling.decimal, spelling.thousands) == (".", None)
+    found = _tried(lambda cells: cells.cast(pa.float64()), text) if is_plain else None
+    if found is None and (found := _tried(when_cleaned, text)) is None:
         return None
+    values = found.to_numpy()
     if markers:
-        values = found.to_numpy()
-        found = pa.chunked_array([np.where(is_marked(values, markers), np.nan, values)])
-    if pc.any(pc.is_inf(found)).as_py():
+        values = np.where(is_marked(values, markers), np.nan, values)
+    if np.isinf(values).any():
         return None
-    for part in (found[:TRIAL_CELLS], found):
-        values = part.to_numpy()
-        if ((np.abs(values) > EXACT_IN_FLOAT32) | (np.floor(values) < values)).any():
-            return found
-    return found.cast(pa.float32())
+    for part in (values[:TRIAL_CELLS], values):
+        if ((np.abs(part) > EXACT_IN_FLOAT32) | (np.floor(part) < part)).any():
+            return pa.chunked_array([values])
+    return pa.chunked_array([values.astype(np.float32)])
 
 
 def times(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | None] | None:
@@ -91,6 +87,14 @@ def times(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | N
         if found is not None and found.null_count < len(found):
             return found, None
     return None
+
+
+def _has_codes(text: Any) -> bool:
+    # Trimming costs as much as parsing, so first see if any cell can start with a space.
+    if pc.min(text).as_py() < "!":
+        text = pc.ascii_trim_whitespace(text)
+    led_by_zero = text.filter(pc.starts_with(text, "0")).unique().to_pylist()
+    return any(re.fullmatch(CODE, cell.strip()) for cell in led_by_zero)
 
 
 def _is_shared(date_format: str) -> bool:

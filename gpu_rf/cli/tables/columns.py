@@ -51,9 +51,10 @@ class Cells:
 
     def inferred(self, reader: ColumnReader) -> Column:
         """The column as a fit reads it most quickly. What the fit would refuse is refused now."""
-        if (text := self.table.arrow_text(0)) is None:
+        text, spelling = self.values, reader.text.spelling
+        if not arrow_text.is_text(text.type):
             return self.finite(reader.markers)
-        spelling = reader.text.spelling
+        text = text.cast(pa.string()) if text.type == pa.string_view() else text
         if parsed := arrow_text.inferred(text, spelling, reader.markers):
             # The model remembers a date format only if it is given the text.
             return text if parsed[1] else parsed[0]
@@ -65,6 +66,11 @@ class Cells:
 
     def numbers(self, reader: ColumnReader, missing: str | None = "missing") -> NDArray[Any]:
         """As the reader's kind, with NaN where missing. `missing` is as for `explaining`."""
+        # `table` costs more than the parsing of a short column, and a wide file has thousands.
+        if reader.kind == "number" and self.values.type == pa.string():
+            parsed = arrow_text.numbers(self.values, reader.text.spelling, reader.markers)
+            if parsed is not None:
+                return parsed.to_numpy()
         self.finite(reader.markers, missing)
         with self.explaining(missing):
             found = reader.numbers(self.table, 0)
