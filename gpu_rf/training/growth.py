@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import islice
 
 from gpu_rf.backends.interface import Grower
@@ -79,15 +80,17 @@ def _batches(trees: range, batch_size: int, n_workers: int, pace: Pace | None) -
         trees = trees[size:]
 
 
+def _grow_timed(grower: Grower, trees: range) -> tuple[Forest, float]:
+    # Not a closure: a traceback keeps those, and with them the grower's GPU memory.
+    started = now()
+    return grow_batch(grower, trees), now() - started
+
+
 def _grow_in_order(
     grower: Grower, batches: Iterator[range], n_workers: int, n_ahead: int
 ) -> Generator[tuple[Forest, float]]:
     """Yield each batch's trees and seconds. Threads are given up to `n_ahead` batches at a time."""
-
-    def timed(batch: range) -> tuple[Forest, float]:
-        started = now()
-        return grow_batch(grower, batch), now() - started
-
+    timed = partial(_grow_timed, grower)
     if n_workers == 1:
         yield from map(timed, batches)
         return
