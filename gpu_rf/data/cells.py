@@ -13,7 +13,7 @@ from gpu_rf.data.inference import TextReader
 from gpu_rf.data.levels import LevelIndex, Unseen
 from gpu_rf.data.markers import Markers, are_marked, is_marked, marked_times
 from gpu_rf.data.refusals import CellError, as_missing
-from gpu_rf.data.spelling import NO_NUMBER, NO_VALUE, tidy
+from gpu_rf.data.spelling import NO_NUMBER, NO_VALUE, tidied, tidy
 from gpu_rf.data.tables import Table, arrow_numbers
 
 
@@ -57,10 +57,10 @@ class ColumnReader:
         values = found.plain()
         numbers = np.fromiter(map(self._known.get, values, repeat(np.nan)), np.float32, len(values))
         others = [at for at in np.flatnonzero(np.isnan(numbers)).tolist() if values[at] is not None]
-        tidied = [tidy(v) if isinstance(v := values[at], str) else v for at in others]
-        marked = are_marked(tidied, self.markers, self.text.spelling)
+        tidy_values = [tidied(values[at]) for at in others]
+        marked = are_marked(tidy_values, self.markers, self.text.spelling)
         lost = []
-        for at, value, is_missing in zip(others, tidied, marked, strict=True):
+        for at, value, is_missing in zip(others, tidy_values, marked, strict=True):
             if is_missing:
                 continue
             if (number := self._index.find(value)) is not None:

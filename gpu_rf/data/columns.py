@@ -95,6 +95,11 @@ def as_level(value: Any) -> Level | None:
     return str(value) if kind == "category" else time_level(kind, number)
 
 
+def level_order(level: Level) -> tuple[bool, Level]:
+    """A key that sorts numbers first, and then text."""
+    return isinstance(level, str), level
+
+
 def time_level(kind: Kind, microseconds: float) -> str:
     return f"{kind} {microseconds:.0f}"
 

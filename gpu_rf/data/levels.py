@@ -9,7 +9,7 @@ import numpy as np
 from gpu_rf.caller import warn
 from gpu_rf.data.columns import Level, as_level, time_level
 from gpu_rf.data.inference import MOST_TYPED_LEVELS, folded
-from gpu_rf.data.spelling import BOOLEANS, Spelling, read_time, tidy
+from gpu_rf.data.spelling import BOOLEANS, Spelling, read_time, tidied, tidy
 
 UNSEEN_WARNING = "Most values of X's "
 
@@ -50,7 +50,7 @@ class LevelIndex:
     @cached_property
     def _forms(self) -> list[tuple[Callable[[Level], Hashable], dict[Hashable, int | None]]]:
         """From the strictest to the loosest. A form that two levels share finds neither."""
-        forms: list[Callable[[Level], Hashable]] = [_tidied, self.meaning, self._narrowed]
+        forms: list[Callable[[Level], Hashable]] = [tidied, self.meaning, self._narrowed]
         if len(self._levels) <= MOST_TYPED_LEVELS:
             forms.append(lambda value: folded(tidy(value)) if isinstance(value, str) else value)
         tables = []
@@ -92,7 +92,3 @@ class Unseen:
                 f"{UNSEEN_WARNING}{describe(column)} are levels that the fit never saw, and count "
                 "as missing. Compare them with the forest's schema_.levels."
             )
-
-
-def _tidied(value: Level) -> Level:
-    return tidy(value) if isinstance(value, str) else value

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpu_rf.data.columns import Level, as_level
-from gpu_rf.data.spelling import NO_VALUE, Spelling, read_time, tidy
+from gpu_rf.data.columns import Level, as_level, level_order
+from gpu_rf.data.spelling import NO_VALUE, Spelling, read_time, tidied, tidy
 
 Markers = tuple[Level, ...]
 
@@ -26,7 +26,7 @@ def as_markers(given: Any, spelling: Spelling) -> Markers:
             f"dict of them by column. Got {given!r} instead."
         )
     markers = {m for value in values if (m := _as_marker(value, spelling)) is not None}
-    return tuple(sorted(markers, key=lambda marker: (isinstance(marker, str), marker)))
+    return tuple(sorted(markers, key=level_order))
 
 
 def marked_numbers(markers: Markers, dtype: DTypeLike) -> NDArray[Any]:
@@ -71,7 +71,7 @@ def present_levels(
     counts: Mapping[Level, int], markers: Markers, spelling: Spelling
 ) -> dict[Any, int]:
     """The rows of each value once its text is tidy, less the values that are missing."""
-    values = [tidy(value) if isinstance(value, str) else value for value in counts]
+    values = list(map(tidied, counts))
     present = dict(zip(values, counts.values(), strict=True))
     if len(present) < len(counts):
         present = dict.fromkeys(values, 0)

@@ -64,6 +64,11 @@ class Schema:
         first, *others = {self.missing_values.get(column, ()) for column in range(self.n_features)}
         return tuple(marker for marker in first if all(marker in more for more in others))
 
+    @property
+    def empty_columns(self) -> set[int]:
+        """Those whose kind a warm start has yet to find."""
+        return {column for column, kind in self.kinds.items() if kind == "empty"}
+
     def kind(self, column: int) -> Kind:
         return self.kinds.get(column, "number")
 
@@ -137,7 +142,7 @@ class Schema:
 
     def filled(self, found: "Schema") -> "Schema":
         """With what a later table holds in the columns that were empty. `found` is its schema."""
-        empty = {column for column, kind in self.kinds.items() if kind == "empty"}
+        empty = self.empty_columns
 
         def joined(kept: Mapping[int, T], new: Mapping[int, T]) -> dict[int, T]:
             both = {c: new[c] for c in new if c in empty} | {

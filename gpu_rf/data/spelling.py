@@ -8,7 +8,7 @@ from datetime import datetime, time
 from functools import cached_property
 from typing import Any, Self
 
-from gpu_rf.data.columns import Kind, as_number
+from gpu_rf.data.columns import Kind, Level, as_number
 
 # These mean no value in any column. pandas.read_csv makes them all NaN, so they must be alike.
 NO_VALUE = frozenset(
@@ -73,6 +73,11 @@ class Spelling:
     def number(self, text: str) -> float | None:
         plain = self.plain(text)
         return None if plain is None else float(plain)
+
+
+def tidied(value: Level) -> Level:
+    """Text as `tidy` gives it, and a number as it is."""
+    return tidy(value) if isinstance(value, str) else value
 
 
 def tidy(text: str) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.data.columns import Level
+from gpu_rf.data.columns import Level, level_order
 from gpu_rf.data.markers import are_marked
 from gpu_rf.data.schema import Schema
-from gpu_rf.data.spelling import tidy
+from gpu_rf.data.spelling import tidied
 from gpu_rf.data.summary import TableSummary
 from gpu_rf.forest import Forest
 from gpu_rf.io.errors import require
@@ -50,8 +50,8 @@ def on_present_levels(trees: Forest, schema: Schema, summary: TableSummary) -> F
 
 def _every_level(column: int, summary: TableSummary) -> list[Level]:
     counted = [*summary.counts.get(column, ()), *summary.texts.get(column, ())]
-    values = list({tidy(value) if isinstance(value, str) else value for value in counted} - {""})
+    values = list(set(map(tidied, counted)) - {""})
     outline = summary.outline
     marked = are_marked(values, outline.missing_values.get(column, ()), outline.spelling)
     levels = [value for value, is_marked in zip(values, marked, strict=True) if not is_marked]
-    return sorted(levels, key=lambda level: (isinstance(level, str), level))
+    return sorted(levels, key=level_order)

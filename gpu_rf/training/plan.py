@@ -85,7 +85,7 @@ class Recipe:
         else:
             table = training_table(X, device, self.reading.expects_text)
         weights = as_weights(sample_weight, table.shape[0])
-        if kept and "empty" not in kept.kinds.values():
+        if kept and not kept.empty_columns:
             schema = kept
         else:
             schema = self.schema_of(summarise_table(table, self.reading, weights, is_whole=True))
@@ -118,8 +118,7 @@ class Recipe:
         """The fit's schema, from the summary of all of X."""
         if not (kept := self.kept_schema()):
             return summary.finish()
-        empty = [column for column, kind in kept.kinds.items() if kind == "empty"]
-        return kept.filled(summary.only(empty).finish())
+        return kept.filled(summary.only(kept.empty_columns).finish())
 
     def plan_with(self, schema: Schema, n_rows: int, y: Any, weights: Weights) -> Plan:
         """Check y and make the plan, once X's schema is known and the weights are checked."""

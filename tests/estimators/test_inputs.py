@@ -6,7 +6,7 @@ from scipy import sparse
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.selection import is_on_gpu, to_host
 from gpu_rf.data.inputs import summarise_table, training_matrix, training_table
-from tests.estimators.support import ESTIMATORS, assert_same_trees
+from tests.estimators.support import ESTIMATORS, OnlyDlpack, assert_same_trees
 
 VALUES = np.random.default_rng(0).integers(100, size=(30, 3))
 LABELS = VALUES.sum(axis=1) % 2
@@ -18,17 +18,6 @@ READABLE = {
     "reversed": lambda X: X[::-1].astype(np.int16)[::-1],
     "int64": lambda X: X,
 }
-
-
-class OnlyDlpack:
-    def __init__(self, array):
-        self._array = array
-
-    def __dlpack_device__(self):
-        return self._array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self._array.__dlpack__(**options)
 
 
 CONVERTED = {

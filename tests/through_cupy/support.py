@@ -2,19 +2,11 @@ import numpy as np
 
 import gpu_rf
 from gpu_rf.backends.selection import to_host
+from tests.estimators.support import OnlyDlpack
 
 
-class Tensor:
-    """Another library's array, which offers DLPack and nothing else."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
+class Tensor(OnlyDlpack):
+    """One that also has an array namespace, so that results come back in its type."""
 
     def __array_namespace__(self):
         return self

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from gpu_rf.data.markers import Markers, as_markers
 from gpu_rf.data.schema import Schema
 from gpu_rf.data.spelling import NO_NUMBER, Spelling
-from gpu_rf.data.spelling import tidy as tidy
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pyarrow.csv
 
-from gpu_rf.cli.tables.dialect import Dialect, listed, loose, tidy
+from gpu_rf.cli.tables.dialect import Dialect, listed, loose
 from gpu_rf.cli.tables.lines import split
+from gpu_rf.data.spelling import tidy
 
 # A tie goes to the first, since a comma is the likeliest to be part of a cell.
 DELIMITERS = "\t;|,"

@@ -25,7 +25,8 @@ def numeric_markers(schema: Schema, dtype: DTypeLike = np.float64) -> dict[int, 
 
 def check_no_markers(model: Model, schema: Schema, target: str) -> None:
     """Refuse a format whose trees would read a marker as the number that it is."""
-    for column, numbers in numeric_markers(schema).items():
+    if markers := numeric_markers(schema):
+        column, numbers = next(iter(markers.items()))
         raise ValueError(
             f"{numbers[0]:g} stands for a missing value in {model.feature_name(column)}, and "
             f"{target} would read it as a number. Use to_onnx(), or pass markers_as_nan=True (on "
