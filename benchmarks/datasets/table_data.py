@@ -23,7 +23,7 @@ def adult(origin: Origin) -> Dataset:
     else:
         X = pd.read_parquet(origin.data_dir / "adult.parquet")
         y = X.pop("income")
-    return _shuffled(X, pd.factorize(y, sort=True)[0], "accuracy", origin)
+    return shuffled(X, pd.factorize(y, sort=True)[0], "accuracy", origin)
 
 
 def ames(origin: Origin) -> Dataset:
@@ -34,7 +34,7 @@ def ames(origin: Origin) -> Dataset:
     else:
         X = pd.read_csv(origin.data_dir / "raw" / "ames.csv")
         y = X.pop("SalePrice")
-    return _shuffled(X, y.to_numpy(np.float64), "RMSE", origin)
+    return shuffled(X, y.to_numpy(np.float64), "RMSE", origin)
 
 
 def categories(n_train: int) -> Source:
@@ -50,6 +50,26 @@ def numeric_frame(n_train: int) -> Source:
 def sparse_counts(n_train: int, n_features: int) -> Source:
     """A CSR matrix with 1% of its entries stored."""
     return partial(_sparse_counts, n_train, n_features)
+
+
+def shuffled(
+    X: Any, y: Any, metric: Metric, origin: Origin, training_share: float = 0.8
+) -> Dataset:
+    """A fixed, shuffled split of a frame."""
+    kept = np.random.default_rng(0).permutation(len(y))[: origin.rows(len(y))]
+    return _split(X, y, kept, int(len(kept) * training_share), metric)
+
+
+def split_again(data: Dataset, rng: np.random.Generator) -> Dataset:
+    """A new random split of a frame's or a dense array's rows, with as many held out."""
+    if hasattr(data.X_train, "columns"):
+        import pandas as pd
+
+        X = pd.concat([data.X_train, data.X_test])
+    else:
+        X = np.concatenate([data.X_train, data.X_test])
+    y = np.concatenate([data.y_train, data.y_test])
+    return _split(X, y, rng.permutation(len(y)), len(data.y_train), data.metric)
 
 
 def _categories(n_train: int, origin: Origin) -> Dataset:
@@ -89,13 +109,7 @@ def _sizes(n_train: int, origin: Origin) -> tuple[int, int]:
     return origin.rows(n_train), origin.rows(n_train) + origin.rows(n_train // 10)
 
 
-def _shuffled(X: Any, y: Any, metric: Metric, origin: Origin) -> Dataset:
-    """A fixed, shuffled 80/20 split."""
-    kept = np.random.default_rng(0).permutation(len(y))[: origin.rows(len(y))]
-    return _split(X, y, kept, len(kept) * 4 // 5, metric)
-
-
 def _split(X: Any, y: Any, kept: Any, n_train: int, metric: Metric) -> Dataset:
     train, test = np.split(kept, [n_train])
-    rows = X if sparse.issparse(X) else X.iloc
+    rows = getattr(X, "iloc", X)
     return Dataset(rows[train], y[train], rows[test], y[test], metric)

@@ -8,6 +8,8 @@ from math import isqrt
 from typing import Any
 
 from benchmarks.datasets.dataset import Dataset
+from benchmarks.timing.encoding import after_encoding
+from benchmarks.timing.ydf_forest import YdfForest
 
 OURS, REFERENCE = "gpu-rf", "scikit-learn"
 
@@ -17,7 +19,7 @@ class Settings:
     params: Mapping[str, Any]  # under scikit-learn's names; "family" may be "ExtraTrees"
     device: str
     n_threads: int
-    encoding: str = "ordinal"  # or "one-hot": how scikit-learn is given a frame's text
+    encoding: str = "ordinal"  # or "one-hot": how a forest of numbers is given a frame's text
 
 
 @dataclass(frozen=True)
@@ -57,25 +59,16 @@ def _gpu_rf(data: Dataset, settings: Settings) -> Any:
 
 def _scikit_learn(data: Dataset, settings: Settings) -> Any:
     forest = _forest("sklearn.ensemble", data, settings)
-    is_frame = hasattr(data.X_train, "columns")
-    text = list(data.X_train.select_dtypes(exclude=["number", "bool"])) if is_frame else []
-    return _after_encoding(forest, text, settings.encoding) if text else forest
-
-
-def _after_encoding(forest: Any, text: list[str], encoding: str) -> Any:
-    from sklearn.compose import make_column_transformer
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
-
-    if encoding == "one-hot":
-        encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    else:
-        encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=float("nan"))
-    return make_pipeline(make_column_transformer((encoder, text), remainder="passthrough"), forest)
+    return after_encoding(forest, data.X_train, settings.encoding)
 
 
 def _intelex(data: Dataset, settings: Settings) -> Any:
-    return _forest_class("sklearnex.ensemble", data)(**settings.params, n_jobs=settings.n_threads)
+    forest = _forest("sklearnex.ensemble", data, settings)
+    return after_encoding(forest, data.X_train, settings.encoding)
+
+
+def _ydf(data: Dataset, settings: Settings) -> Any:
+    return YdfForest(data.is_regression, settings.n_threads, **settings.params)
 
 
 def _quantile_forest(data: Dataset, settings: Settings) -> Any:
@@ -129,6 +122,10 @@ def _xgboost_nodes(model: Any) -> int:
     return sum(tree.count("\n") for tree in model.get_booster().get_dump())
 
 
+def _ydf_nodes(model: Any) -> int:
+    return int(model.model_.num_nodes())
+
+
 def _cuml_nodes(model: Any) -> int:
     forest = model.as_treelite()
     return sum(len(forest.get_tree_accessor(i).get_field("cleft")) for i in range(forest.num_tree))
@@ -142,6 +139,7 @@ LIBRARIES = {
         Library("intelex", "sklearnex", _intelex, _scikit_learn_nodes, ("cpu",)),
         Library("xgboost", "xgboost", _xgboost, _xgboost_nodes, ("cpu", "cuda")),
         Library("cuml", "cuml", _cuml, _cuml_nodes, ("cuda",)),
+        Library("ydf", "ydf", _ydf, _ydf_nodes, ("cpu",), is_general=False),
         Library(
             "quantile-forest",
             "quantile_forest",
