@@ -16,6 +16,7 @@ from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.examples import Examples, Roles, read_examples
 from gpu_rf.cli.tables.model_reader import ModelReader
 from gpu_rf.cli.tables.targets import Task
+from gpu_rf.io.checkpoints import Checkpoint
 from gpu_rf.io.models import load_model, parameter_defaults
 from gpu_rf.training.placement import Placement
 
@@ -79,17 +80,29 @@ class Job:
     def notes(self) -> dict[str, Any]:
         """What the model file keeps for later commands."""
         roles, markers = self.examples.roles, self.dialect.target_markers
-        return {"target": roles.target, "weight": roles.weight, "missing_target": markers}
+        notes = {"target": roles.target, "weight": roles.weight, "missing_target": markers}
+        return notes | ({"parts_by_text": True} if self.dialect.parts_by_text else {})
 
 
-def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: bool = True) -> Job:
-    """Read the data and set up the estimator, from the values of `job_options`."""
+def read_job(
+    values: dict[str, Any],
+    warm_start: Path | None = None,
+    is_local: bool = True,
+    checkpoint: Checkpoint | None = None,
+) -> Job:
+    """Read the data and set up the estimator, from the values of `job_options`.
+
+    If the `checkpoint` has trees, the data is read as it was for them.
+    """
     data, task, forest, verbose, _ = map(
         values.pop, ("data", "task", "forest", "verbose", "config")
     )
     roles = Roles(*map(values.pop, ("target", "weight", "ignore", "categorical")))
     estimator, notes = load_model(warm_start) if warm_start else (None, None)
-    dialect = options.take_dialect(values, notes, estimator)
+    dialect = options.take_dialect(values, notes, estimator, as_trained=True)
+    if checkpoint and checkpoint.is_format_1:  # Its markers served for the target too.
+        markers = (*dialect.missing, *(notes or {}).get("missing_target", ()))
+        dialect = replace(dialect, missing_target=markers, parts_by_text=True)
     given = options.given_parameters(values)
     parameters = options.PLACEMENT | given
     placement = Placement.checked(**{name: parameters[name] for name in options.PLACEMENT})
@@ -99,7 +112,9 @@ def read_job(values: dict[str, Any], warm_start: Path | None = None, is_local: b
     if estimator is None:
         tasks = [known for kind, known in ESTIMATORS if kind == forest]
         task = task or (tasks[0] if len(tasks) == 1 else None)
-        examples = read_examples(data, dialect, roles, task, given.get("missing_values"))
+        tree = checkpoint.first_tree if checkpoint else None
+        levelled = [column for column, _ in tree.categorical] if tree else []
+        examples = read_examples(data, dialect, roles, task, given.get("missing_values"), levelled)
         if (key := (forest or "random", examples.task)) not in ESTIMATORS:
             raise click.UsageError(f"--forest {forest} does not do {examples.task}.")
         estimator = ESTIMATORS[key]()

@@ -67,7 +67,8 @@ def labelled_reader(
     if not target:
         raise click.UsageError("This model was not trained from a file. Pass --target.")
     roles = Roles(target, given.get("weight"), given["ignore"])
-    return ModelReader(forest, data, options.take_dialect(given, notes, forest), roles)
+    dialect = options.take_dialect(given, notes, forest, as_trained=True)
+    return ModelReader(forest, data, dialect, roles)
 
 
 def feature_names(forest: Any) -> Sequence[str]:

@@ -131,9 +131,16 @@ json_option = option("--json", "in_json", is_flag=True, help="Print the result a
 
 
 def take_dialect(
-    options: dict[str, Any], notes: Mapping[str, Any] | None = None, forest: Any = None
+    options: dict[str, Any],
+    notes: Mapping[str, Any] | None = None,
+    forest: Any = None,
+    as_trained: bool = False,
 ) -> Dialect:
-    """Take the CSV options out of `options`. What they leave unsaid is as it was in training."""
+    """Take the CSV options out of `options`. What they leave unsaid is as it was in training.
+
+    So is the order of a folder's parts, if the rows must be numbered `as_trained`.
+    """
+    options["parts_by_text"] = as_trained and "parts_by_text" in (notes or {})
     given = {field.name: options.pop(field.name) for field in fields(Dialect)}
     known = Spelling() if forest is None else forest.schema_.spelling
     if given["decimal"] is None:

@@ -2,10 +2,9 @@
 
 import hashlib
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -23,12 +22,15 @@ from gpu_rf.cli.summary import describe, show
 from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.examples import Roles
 from gpu_rf.cli.tables.files import check_apart, data_files
-from gpu_rf.data.inputs import summarise_table, training_table
-from gpu_rf.data.summary import Reading, TableSummary
+from gpu_rf.data.parts import hashed_by_format_1
+from gpu_rf.data.schema import Schema
+from gpu_rf.data.summary import Reading
 from gpu_rf.estimators.fitting import fit_estimator
+from gpu_rf.forest import Forest
 from gpu_rf.io.atomic import atomic_write
 from gpu_rf.io.checkpoints import Checkpoint
 from gpu_rf.io.locks import owning
+from gpu_rf.io.migrated_schema import schema_1
 from gpu_rf.io.models import parameter_defaults, save_model
 from gpu_rf.training.parameters import tree_count
 from gpu_rf.training.scoring import NeverOutOfBagError
@@ -58,16 +60,17 @@ def train(
     **values: Any,
 ) -> None:
     """Grow a forest from DATA: an .npz file, or a CSV, TSV or Parquet file, folder or glob."""
-    inputs = [*data_files(values["data"]), *filter(None, [warm_start])]
+    data_files(values["data"])  # A wrong path shows before anything is written.
     options.check_outputs([out, report], [warm_start, checkpoint, values["config"]], values["data"])
     if checkpoint:
         check_apart(checkpoint, values["data"])
     started = perf_counter()
     with owning(checkpoint) if checkpoint else nullcontext(), connected(scheduler):
-        job = read_job(values, warm_start, is_local=not scheduler)
+        kept = Checkpoint(checkpoint) if checkpoint else None
+        job = read_job(values, warm_start, is_local=not scheduler, checkpoint=kept)
         read = perf_counter()
         with on_cluster(job) if scheduler else nullcontext(job) as placed:
-            n_resumed = _fit(placed, checkpoint, inputs, keep_rows, partial(_summary, job))
+            n_resumed = _fit(placed, kept, warm_start, keep_rows)
         fitted = perf_counter()
         save_model(job.estimator, out, job.notes, keep_rows)
     ended = perf_counter()
@@ -87,23 +90,22 @@ def train(
     show(job.estimator, facts, {**more, "time": f"{ended - started:.2f} s"})
 
 
-def _fit(
-    job: Job,
-    folder: Path | None,
-    inputs: list[Path],
-    keep_rows: bool,
-    summary: Callable[[], TableSummary],
-) -> int:
+def _fit(job: Job, checkpoint: Checkpoint | None, warm_start: Path | None, keep_rows: bool) -> int:
     """Returns the number of trees that came from the checkpoint."""
     forest, examples = job.estimator, job.examples
     is_warm = hasattr(forest, "forest_")
     may_skip_score = "oob_score" not in job.given and not forest.early_stopping and not is_warm
     if may_skip_score:
         forest.oob_score = forest.bootstrap
-    seed, checkpoint = fresh_seed(forest), None
-    if folder:
-        checkpoint = Checkpoint(folder, _identity(job, inputs), _defaults(forest), seed, summary)
-        seed = checkpoint.seed
+    seed = fresh_seed(forest)
+    if checkpoint:
+        identity = _identity(job, warm_start)
+        if checkpoint.is_format_1:
+            identity["missing"] = ()  # They are among the target's.
+        seed = checkpoint.claim(identity, _defaults(forest), seed)
+        if checkpoint.is_format_1 and checkpoint.first_tree:
+            checkpoint.schema = _schema_1(job, checkpoint.first_tree)
+            forest.missing_values = checkpoint.schema.markers_parameter()
     forest.random_state = seed
 
     n_new = tree_count(forest.n_estimators) - getattr(forest, "n_estimators_", 0)
@@ -120,15 +122,21 @@ def _fit(
     return checkpoint.n_resumed if checkpoint else 0
 
 
-def _summary(job: Job) -> TableSummary:
-    table, reading = training_table(job.examples.X, "cpu"), Reading.checked(vars(job.estimator))
-    return summarise_table(table, reading, job.examples.weights)
+def _schema_1(job: Job, trees: Forest) -> Schema:
+    """The schema of a checkpoint of format 1. A warm start's is that of its model."""
+    if hasattr(job.estimator, "forest_"):
+        return job.examples.schema
+    reading = Reading.checked(vars(job.estimator))
+    return schema_1(trees, job.examples.X, job.examples.weights, reading)
 
 
-def _identity(job: Job, inputs: list[Path]) -> dict[str, Any]:
+def _identity(job: Job, warm_start: Path | None) -> dict[str, Any]:
     """All that the trees follow from. Files count by content, so they may move."""
     digest = hashlib.sha256()
-    for path in inputs:
+    files = data_files(job.data)
+    if job.dialect.parts_by_text:
+        files = hashed_by_format_1(files, job.data)
+    for path in [*files, *filter(None, [warm_start])]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
         digest.update(repr([folder for folder in path.parent.parts if "=" in folder]).encode())
@@ -145,7 +153,9 @@ def _defaults(forest: Any) -> dict[str, Any]:
 def _settings(roles: Roles, dialect: Dialect, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """By the name of the option or parameter. `repr` tells 1 from 1.0."""
     texts = {name: repr(parameters[name]) for name in parameters if name not in options.PLACEMENT}
-    return texts | asdict(roles) | asdict(dialect)
+    settings = texts | asdict(roles) | asdict(dialect)
+    del settings["parts_by_text"]  # It is no option, and follows from what else is given.
+    return settings
 
 
 def _machine_facts(device: str) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
 
     given_weights = joined(client, sample_weight, weight_parts)
     weights = submit(client, as_weights, given_weights, parts.shape[0])
-    if kept and not kept.empty_columns:
+    if recipe.knows_schema():
         schema = place(client, kept)
     else:
         own = _own_weights(client, weights, parts.rows)

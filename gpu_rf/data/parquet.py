@@ -25,10 +25,12 @@ class ParquetTable:
         The features. None is every column, except a pandas index.
     """
 
+    _parts_by_text = False  # as for `find_parts`
+
     def __init__(
         self, source: FilePath | Sequence[FilePath], columns: Sequence[str] | None = None
     ) -> None:
-        self._dataset = _open(source)
+        self._dataset = _open(source, self._parts_by_text)
         self._n_rows = int(self._dataset.count_rows())
         schema = self._dataset.schema
         if columns is None:
@@ -115,12 +117,12 @@ def named_columns(X: Any, *arguments: Any) -> tuple[Any, ...]:
     return X.select([name for name in X.names if name not in taken]), *values
 
 
-def _open(source: FilePath | Sequence[FilePath]) -> Any:
+def _open(source: FilePath | Sequence[FilePath], by_text: bool) -> Any:
     if not find_spec("pyarrow"):
         raise ModuleNotFoundError("ParquetTable needs an extra. Run: pip install 'gpu-rf[parquet]'")
     from gpu_rf.data.parquet_dataset import open_dataset
 
-    if not (parts := find_parts(source)):
+    if not (parts := find_parts(source, by_text)):
         raise FileNotFoundError(f"There is no Parquet file at {source!r}.")
     files = open_dataset(parts)
     if not files.count_rows():

@@ -3,10 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 FilePath = str | os.PathLike[str]
@@ -23,8 +23,12 @@ class Part(NamedTuple):
     keys: dict[str, str | None]  # from the folders above it that are named like year=2024
 
 
-def find_parts(source: FilePath | Sequence[FilePath]) -> list[Part]:
-    """List a table's files. A list keeps its order, and otherwise part.2 comes before part.10."""
+def find_parts(source: FilePath | Sequence[FilePath], by_text: bool = False) -> list[Part]:
+    """List a table's files. A list keeps its order, and otherwise part.2 comes before part.10.
+
+    `by_text` gives the order of release 0.1.0, in which part.10 comes first.
+    """
+    rank: Callable[[Path], Any] = Path.as_posix if by_text else _rank
     if not isinstance(source, str | os.PathLike):
         paths = [Path(os.path.abspath(path)) for path in source]
         root = Path(os.path.commonpath([path.parent for path in paths] or [Path("/")]))
@@ -35,11 +39,17 @@ def find_parts(source: FilePath | Sequence[FilePath]) -> list[Part]:
         return [Part(Path(source), {})]
     elif os.path.isdir(source):
         root = Path(source)
-        paths = sorted(_files_under(root), key=_rank)
+        paths = sorted(_files_under(root), key=rank)
     else:
         root = Path(*takewhile(lambda name: glob.escape(name) == name, Path(source).parts))
-        paths = sorted(_files_matching(os.fspath(source), root), key=_rank)
+        paths = sorted(_files_matching(os.fspath(source), root), key=rank)
     return [Part(path, _keys(path.relative_to(root))) for path in paths]
+
+
+def hashed_by_format_1(files: Sequence[Path], source: str) -> list[Path]:
+    """A table's files as 0.1.0's checkpoints hash them: with any _SUCCESS that a glob matches."""
+    matches = map(Path, glob.glob(source, recursive=True))
+    return sorted({*files, *(path for path in matches if path.is_file() and path.name[0] == "_")})
 
 
 def is_data(relative: Path) -> bool:

@@ -49,6 +49,8 @@ def fit_estimator(
     is_fitted = hasattr(estimator, "forest_")
     earlier = fit_of(estimator) if flag(vars(estimator), "warm_start") and is_fitted else None
     recipe = recipe_of(estimator, earlier)
+    if checkpoint is not None:
+        recipe = replace(recipe, resumed_schema=checkpoint.schema)
     if earlier:
         _check_warm_start(recipe, earlier)
     if is_fitted:

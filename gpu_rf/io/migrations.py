@@ -1,4 +1,4 @@
-"""Read stored data of any format as the present one. See also `migrated_levels`."""
+"""Read stored data of any format as the present one. See also the two `migrated_` modules."""
 
 import sys
 from collections.abc import Mapping
@@ -8,14 +8,11 @@ from importlib.util import module_from_spec
 from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
-
-from gpu_rf.data.markers import as_markers
-from gpu_rf.data.spelling import Spelling
 from gpu_rf.io.archive import Arrays
 from gpu_rf.io.codec import decode, untag
 from gpu_rf.io.errors import NewerFormatError, require
 from gpu_rf.io.file_schema import FORMAT_VERSION
+from gpu_rf.io.migrated_markers import with_markers_1
 
 State = dict[str, Any]
 
@@ -56,7 +53,10 @@ def file_state(document: State, arrays: Arrays) -> State:
     require("estimator" in document, "it holds no estimator, and may be part of a checkpoint")
     if version > 1:
         return decode(document, arrays)
-    return _with_markers_1(_estimator_1(document, arrays, False))
+    state = _estimator_1(document, arrays, False)
+    if "missing" not in state.get("notes", {}):
+        return state
+    return with_markers_1(state | {"notes": state["notes"] | {"parts_by_text": True}})
 
 
 def pickled_state(state: State) -> State:
@@ -78,7 +78,8 @@ def checkpoint_state(document: State, arrays: Arrays) -> State:
         return decode(document, arrays)
     del job["version"]
     forest = _decode_1(document.get("trees"), arrays, False)
-    return document | {"job": job, "forest": forest, "rules_revision": 1}
+    job["missing_target"] = job.pop("missing")
+    return document | {"job": job, "columns": None, "forest": forest, "rules_revision": 1}
 
 
 def viewed_estimator(state: Mapping[str, Any]) -> Any:
@@ -121,28 +122,6 @@ def _estimator_1(state: State, arrays: Arrays, is_pickle: bool) -> State:
     )
     fitted = {key: extra.pop(name) for name, key in FITTED_KEYS_1.items() if name in extra}
     return state | {"parameters": parameters, "fitted": fitted, "extra": extra}
-
-
-def _with_markers_1(state: State) -> State:
-    """The command line noted the markers, and applied them to every column and to the target."""
-    notes = dict(state.get("notes", {}))
-    if "missing" not in notes:
-        return state
-    notes["missing_target"] = notes.pop("missing")
-    if markers := list(as_markers(list(filter(None, notes["missing_target"])), Spelling())):
-        columns, forest = state["fitted"]["columns"], state["fitted"]["forest"]
-        by_column = dict.fromkeys(range(columns["n_features"]), markers)
-        # 0 and 1 never marked false and true. A column that is only ever split at 0.5 holds those.
-        feature, is_half = forest["feature"], forest["threshold"] == 0.5
-        others = feature[~is_half & np.isfinite(forest["threshold"])]
-        for column in np.setdiff1d(feature[is_half], others).tolist():
-            if column not in dict(columns["kinds"]):
-                by_column[column] = [marker for marker in markers if marker not in (0, 1)]
-        is_alike = all(own == markers for own in by_column.values())
-        by_column = {column: own for column, own in by_column.items() if own}
-        columns["missing_values"] = list(by_column.items())
-        state["parameters"]["missing_values"] = markers if is_alike else by_column
-    return state | {"notes": notes}
 
 
 def _decode_1(stored: Any, arrays: Arrays, is_pickle: bool) -> Any:

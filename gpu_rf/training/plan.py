@@ -75,6 +75,7 @@ class Recipe:
     voting: Voting
     placement: Placement
     earlier: Plan | None  # the plan of the trees that a warm start keeps
+    resumed_schema: Schema | None = None  # of a checkpoint's trees
 
     def plan_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Plan, Matrix]:
         """Check the arguments of `fit`. Returns the plan, and X as a backend takes it."""
@@ -85,7 +86,7 @@ class Recipe:
         else:
             table = training_table(X, device, self.reading.expects_text)
         weights = as_weights(sample_weight, table.shape[0])
-        if kept and not kept.empty_columns:
+        if kept and self.knows_schema():
             schema = kept
         else:
             schema = self.schema_of(summarise_table(table, self.reading, weights, is_whole=True))
@@ -102,9 +103,9 @@ class Recipe:
         return Reading(sorted(declared) or None, kept.missing_values or None, kept.spelling)
 
     def kept_schema(self) -> Schema | None:
-        """In a warm start: the earlier schema, with this fit's spelling and markers."""
-        if not self.earlier:
-            return None
+        """A checkpoint's schema, or a warm start's with this fit's spelling and markers."""
+        if self.resumed_schema or not self.earlier:
+            return self.resumed_schema
         reading, earlier = Reading.checked(self.parameters), self.earlier.schema
         kept = earlier.respelled(reading.spelling, reading.missing_values)
         if kept.markers(reading.missing_values) != kept.missing_values:
@@ -113,6 +114,11 @@ class Recipe:
                 f"{earlier.markers_parameter()!r}."
             )
         return kept
+
+    def knows_schema(self) -> bool:
+        """Whether `kept_schema` is the fit's, with no column left whose kind is to be found."""
+        kept = self.kept_schema()
+        return kept is not None and (kept is self.resumed_schema or not kept.empty_columns)
 
     def schema_of(self, summary: TableSummary) -> Schema:
         """The fit's schema, from the summary of all of X."""

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tqdm import tqdm
 
+from gpu_rf.data.schema import Schema
 from gpu_rf.forest import Forest
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.scoring import Scorer, Scores
@@ -32,10 +33,12 @@ class Fit:
 class TreeStore(Protocol):
     """Keeps finished trees, so that a fit that was stopped need not grow them again."""
 
+    schema: Schema | None  # of the trees that it has, by which the fit then reads X
+
     def read(self, trees: range, plan: Plan) -> Forest | None:
         """The first of these trees and perhaps more, or None if the first is not stored."""
 
-    def write(self, first_tree: int, part: Forest) -> None: ...
+    def write(self, first_tree: int, part: Forest, plan: Plan) -> None: ...
 
 
 def train(
@@ -95,7 +98,7 @@ def _parts(
             yield part
         for part in source.grow(trees, paced=checkpoint is not None) if trees else ():
             if checkpoint is not None:
-                checkpoint.write(trees.start, part)
+                checkpoint.write(trees.start, part, source.plan)
             trees = trees[part.n_trees :]
             yield part
 

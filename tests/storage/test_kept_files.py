@@ -82,8 +82,9 @@ def test_the_models_have_every_criterion_of_their_day(expected):
         assert gpu_rf.load(f"{name}.npz").rules_.criterion is Criterion[name.upper()]
 
 
-def test_a_command_line_model_keeps_its_notes(expected):
+def test_a_command_line_model_keeps_its_notes(expected, request):
     model, notes = load_model("command_line.npz")
+    assert notes.pop("parts_by_text", False) == (request.node.callspec.id == "format 1")
     assert json.dumps(notes) == '{"target": ["label"], "weight": null, "missing_target": ["?"]}'
     assert (model.missing_values, model.schema_.missing_values) == (["?"], {0: ("?",), 1: ("?",)})
     assert model.predict(X).tolist() == expected["command_line"]

@@ -23,10 +23,12 @@ Y = X[:, 0] + RNG.random(300)
 class Store(dict):
     """Keeps parts by their first tree."""
 
+    schema = None
+
     def read(self, trees, plan):
         return self.get(trees.start)
 
-    def write(self, first_tree, part):
+    def write(self, first_tree, part, plan):
         self[first_tree] = part
 
 

@@ -25,6 +25,7 @@ class Dialect:
     missing: tuple[str, ...] = ()  # further texts that mark a missing value, in any feature
     missing_target: tuple[str, ...] = ()
     date_format: tuple[str, ...] = ()
+    parts_by_text: bool = False  # as for `find_parts`. It has no option
 
     @property
     def spelling(self) -> Spelling:

@@ -79,9 +79,17 @@ class Rows:
 
 
 def read_examples(
-    data: str, dialect: Dialect, roles: Roles, task: Task | None, missing_values: Any = None
+    data: str,
+    dialect: Dialect,
+    roles: Roles,
+    task: Task | None,
+    missing_values: Any = None,
+    levelled: Sequence[int] = (),
 ) -> Examples:
-    """With no `task`, the targets decide. `missing_values` is the estimators' parameter."""
+    """With no `task`, the targets decide. `missing_values` is the estimators' parameter.
+
+    The features numbered in `levelled` are known to be categories, as if `roles` said so.
+    """
     file = open_table(data, dialect, roles.target)
     roles = _spelled(roles, file, data)
     labelling = list(dict.fromkeys([*roles.target, *filter(None, [roles.weight])]))
@@ -105,15 +113,17 @@ def read_examples(
     schema = dialect.applied_to(schema)
     task, y = _read_targets(rows, roles.target, task, schema)
     weights = rows.weights(roles.weight)
+    known = [name for column, name in enumerate(features) if column in levelled]
+    declared = Roles(categorical=[*roles.categorical, *known])
     if isinstance(file, ParquetFiles) and is_large:
-        X = _on_disk(file, schema, roles, np.asarray(rows.numbers))
+        X = _on_disk(file, schema, declared, np.asarray(rows.numbers))
     else:
         # Each column's text is freed once it is typed.
         unread = dict(enumerate(map(rows.cells, features)))
         del rows
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             columns = list(
-                pool.map(lambda at: _typed(unread.pop(at), schema, at, roles), [*unread])
+                pool.map(lambda at: _typed(unread.pop(at), schema, at, declared), [*unread])
             )
         X = pa.table(columns, names=features)
     return Examples(X, y, weights, task, roles, n_rows - len(y), schema)

@@ -42,7 +42,7 @@ def check_apart(output: Path, data: str) -> None:
 
 def open_table(data: str, dialect: Dialect, expected: Sequence[str] = ()) -> TableFile:
     """`expected` are names that the table should have, by which a CSV's header is known."""
-    parts = _parts(data)
+    parts = _parts(data, dialect.parts_by_text)
     paths = {_format(part.path): part.path for part in parts}
     if len(paths) > 1 or (".npz" in paths and len(parts) > 1):
         raise ValueError(
@@ -55,14 +55,14 @@ def open_table(data: str, dialect: Dialect, expected: Sequence[str] = ()) -> Tab
         return DelimitedParts(parts, dialect, expected)
     if dialect.skip_rows or dialect.skip_footer or dialect.delimiter or not dialect.header:
         raise ValueError("--skip-rows, --skip-footer, --delimiter and --no-header are for CSV.")
-    return NpzFile(parts[0].path) if ".npz" in paths else ParquetFiles(data)
+    return NpzFile(parts[0].path) if ".npz" in paths else ParquetFiles(data, dialect.parts_by_text)
 
 
-def _parts(data: str) -> list[Part]:
+def _parts(data: str, by_text: bool = False) -> list[Part]:
     path = Path(data)
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise ValueError(f"{data} is not a regular file. Save the data to a file first.")
-    if not (parts := find_parts(data)):
+    if not (parts := find_parts(data, by_text)):
         raise ValueError(f"No file was found at {data}.")
     return parts
 

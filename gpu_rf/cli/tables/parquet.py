@@ -13,7 +13,8 @@ Cleaner = Callable[[pa.Table, NDArray[np.int64]], pa.Table]
 
 
 class ParquetFiles(ParquetTable):
-    def __init__(self, data: str) -> None:
+    def __init__(self, data: str, parts_by_text: bool) -> None:
+        self._parts_by_text = parts_by_text
         try:
             super().__init__(data)
         except pa.ArrowInvalid as error:
