@@ -40,6 +40,7 @@ from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.backends.cuda.chunks import needing_room
 from gpu_rf.backends.interface import Backend, Matrix
 from gpu_rf.caller import warn
+from gpu_rf.core import changes as on_host
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 
@@ -155,6 +156,17 @@ def take_columns(X: Any, columns: NDArray[np.intp]) -> Any:
     gpu = cupy_device.open_device(index)
     with gpu.activate():
         return gpu.export(gpu.take_columns(X, columns), X)
+
+
+def copy_changed(matrix: Matrix, changes: on_host.Changes) -> Matrix:
+    """A copy of an array that `as_matrix` gave, as floats, made where the array lies."""
+    from gpu_rf.backends.cuda.encoding import changes as on_gpu
+
+    if (index := gpu_of(matrix)) is None:
+        return on_host.copy_changed(matrix, changes)
+    gpu = cupy_device.open_device(index)
+    with gpu.activate():
+        return on_gpu.copy_changed(gpu, matrix, changes)
 
 
 def gives_back_memory(call: Call) -> Call:

@@ -17,13 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.backends.selection import as_matrix, as_result, is_on_gpu, to_host
+from gpu_rf.backends.selection import copy_changed
+from gpu_rf.core.changes import Changes
 from gpu_rf.core.values import value_dtype
 from gpu_rf.data.cells import ColumnReader
 from gpu_rf.data.columns import Kind, Level
 from gpu_rf.data.inference import TextReader
 from gpu_rf.data.levels import Unseen
-from gpu_rf.data.markers import Markers, as_markers, is_marked
+from gpu_rf.data.markers import Markers, as_markers, marked_numbers
 from gpu_rf.data.spelling import Spelling, tidy
 from gpu_rf.data.tables import ArrayTable, Table
 
@@ -268,19 +269,11 @@ class Schema:
         for column in self.levels:
             found, reader = table.levels(column), self.reader(column)
             if not reader.keeps(found):
-                renumbered[column] = found
+                renumbered[column] = reader.level_numbers(found, unseen)
             elif unseen:
                 unseen.add(column, int(np.count_nonzero(found.codes >= 0)), 0, None)
         if not (renumbered or self._marked_columns):
             return table.array
-        host = to_host(table.array)
-        changed = host.astype(value_dtype(host.dtype), copy=not is_on_gpu(table.array))
-        for markers, mask in self._marked_columns.items():
-            if mask.all():
-                changed[is_marked(changed, markers)] = np.nan
-            else:
-                part = changed[:, mask]
-                changed[:, mask] = np.where(is_marked(part, markers), np.nan, part)
-        for column, found in renumbered.items():
-            changed[:, column] = self.reader(column).level_numbers(found, unseen)
-        return as_matrix(as_result(changed, table.array))
+        dtype, masks = value_dtype(table.array.dtype), self._marked_columns
+        markers = [(marked_numbers(own, dtype), mask) for own, mask in masks.items()]
+        return copy_changed(table.array, Changes(markers, renumbered))
