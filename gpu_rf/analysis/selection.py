@@ -79,9 +79,13 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.step = step
         self.min_features_to_select = min_features_to_select
 
-    @gives_back_memory
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run all rounds. The arguments are those of the forest's `fit`."""
+        return self._fit(X, y, sample_weight, by_row=True)
+
+    @gives_back_memory
+    def _fit(self, X: Any, y: Any, sample_weight: Any, by_row: bool) -> Self:
+        """`by_row` is as for `train`. A regressor's error needs the rows in any case."""
         self._check_parameters()
         whole = clone(self.forest).set_params(oob_score=self.forest.oob_score or True)
         recipe = recipe_of(whole)
@@ -97,7 +101,8 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                 model, schema = _forest_on(whole, plan, features)
                 recipe = recipe_of(model)
                 own_plan = recipe.replan(plan, schema)
-                fit = train(recipe, LocalSource(recipe, own_plan, codes, backend.name))
+                source = LocalSource(recipe, own_plan, codes, backend.name)
+                fit = train(recipe, source, by_row=by_row or not plan.classes)
                 held_out = HeldOut(codes, plan.targets, plan.weights, fit.plan.rules)
                 subsets.append(features)
                 errors.append(_error(fit, held_out))
@@ -107,6 +112,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                     break
                 kept = self._strongest(TrainingData(fit.forest, codes, held_out))
                 features, codes = features[kept], codes.select_features(kept)
+                del fit, source
             adopt_fit(best, best_fit, _Columns(matrix, subsets[best_round]))
 
         n_rounds_in = np.bincount(np.concatenate(subsets[: best_round + 1]))
@@ -191,13 +197,12 @@ def _forest_on(whole: BaseForest, plan: Plan, features: Features) -> tuple[BaseF
 
 def _error(fit: Fit, held_out: HeldOut) -> float:
     """The out-of-bag share of rows with a wrong label, or the mean squared error."""
-    true = held_out.scored(fit.plan.targets.reshape(held_out.n_rows, -1))
-    found = held_out.scored(cast(NDArray[np.float64], cast(Scores, fit.scores).predictions))
+    scores = cast(Scores, fit.scores)
     if held_out.n_classes:
-        is_wrong = (held_out.top_classes(found) != true).any(axis=1)
-        errors = np.where(np.isnan(found[:, 0]), np.nan, is_wrong)
+        errors = np.array([scores.wrong_share])
     else:
-        errors = (found - true) ** 2
+        true = held_out.scored(fit.plan.targets.reshape(held_out.n_rows, -1))
+        errors = (held_out.scored(cast(NDArray[np.float64], scores.predictions)) - true) ** 2
     if np.isnan(errors).all():
         raise ValueError(NO_ROW_LEFT_OUT)
     return float(np.nanmean(errors))

@@ -78,7 +78,7 @@ def select(out: Path | None, keep_rows: bool, in_json: bool, **values: Any) -> N
     forest, examples = job.estimator, job.examples
     forest.set_params(random_state=fresh_seed(forest))
     selector = OOBFeatureSelector(forest, **options.given_parameters(own))
-    selector.fit(examples.X, examples.y, examples.weights)
+    selector._fit(examples.X, examples.y, examples.weights, by_row=keep_rows)  # noqa: SLF001
     if out:
         save_model(selector.estimator_, out, job.notes, keep_rows)
 

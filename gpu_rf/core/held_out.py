@@ -1,5 +1,6 @@
 """A fit as both backends' out-of-bag stages need it. docs/algorithm-out-of-bag.md has the sums."""
 
+import copy
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
@@ -70,6 +71,7 @@ class HeldOut:
         self.n_rows, self.n_outputs = targets.shape
         self.seed, self.sampler = rules.seed, Sampler.of(rules, self.n_rows, weights)
         self.is_scored = None if weights is None or weights.all() else weights > 0
+        self.rows = slice(0, self.n_rows)  # among the rows of the codes and the bags
         self._codes = codes
         self._levels: dict[int, NDArray[np.intp]] = {}
 
@@ -91,6 +93,15 @@ class HeldOut:
         the targets, and the two limbs each of the squared targets and of the squared errors.
         """
         return 2 if self.n_classes else 1 + TERMS_PER_OUTPUT * self.n_outputs
+
+    def of_rows(self, rows: slice) -> "HeldOut":
+        """Some consecutive ones of these rows, for a tally of them alone."""
+        some = copy.copy(self)
+        some.row_values = self.row_values[rows]
+        some.is_scored = None if self.is_scored is None else self.is_scored[rows]
+        some.n_rows, first = len(some.row_values), self.rows.start + rows.start
+        some.rows = slice(first, first + some.n_rows)
+        return some
 
     def scored(self, by_row: NDArray[Any]) -> NDArray[Any]:
         return by_row if self.is_scored is None else by_row[self.is_scored]

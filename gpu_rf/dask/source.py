@@ -104,10 +104,7 @@ class ClusterSource:
                     self._paces.record(worker, size, now() - started)
 
     def scorer(self, n_kept: int) -> "_ClusterScorer":
-        validation, ends = self._recipe.validation, set()
-        if validation.window:
-            windows = validation.windows(range(n_kept, self._recipe.n_trees))
-            ends = {n_kept, *(window.stop for window in windows)}
+        ends = self._recipe.validation.window_ends(range(n_kept, self._recipe.n_trees))
         return _ClusterScorer(self, n_kept, ends)
 
     def on_cluster(self, part: Forest) -> Future:

@@ -24,6 +24,7 @@ class NeverOutOfBagError(ValueError):
 class Scores(NamedTuple):
     curve: list[float]  # the score after each tree, up to the last that is kept
     predictions: NDArray[np.float64] | None  # as `Tally.predictions` gives them, if asked for
+    wrong_share: float  # as the function of that name gives it, whatever the metric
 
 
 class Scorer(Protocol):
@@ -63,6 +64,24 @@ def require_left_out_rows(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
         )
 
 
+def default_score(held_out: HeldOut, terms: NDArray[np.int64]) -> float:
+    """Accuracy or R², from the tally's exact sums."""
+    n_rows = int(terms[0])
+    if not n_rows or held_out.n_classes:
+        return int(terms[1]) / n_rows if n_rows else np.nan
+    total, *halves = terms[1:].reshape(-1, 5).T
+    spreads = n_rows * join_limbs(*halves[:2]) - total.astype(object) ** 2
+    errors = n_rows * join_limbs(*halves[2:])
+    pairs = zip(errors, spreads, strict=True)
+    return float(np.mean([1 - e / spread if spread else e == 0 for e, spread in pairs]))
+
+
+def wrong_share(held_out: HeldOut, terms: NDArray[np.int64]) -> float:
+    """The share of the rows seen that have a wrong label. NaN if there are none, or no classes."""
+    n_rows, n_right = terms[:2].tolist()
+    return (n_rows - n_right) / n_rows if n_rows and held_out.n_classes else np.nan
+
+
 class OutOfBagScorer:
     """Scores trees on codes in this process. It stops no fit within its first `n_kept` trees."""
 
@@ -85,7 +104,8 @@ class OutOfBagScorer:
         return False
 
     def scores(self, by_row: bool = True) -> Scores:
-        return Scores(self._curve, self._tally.predictions() if by_row else None)
+        predictions = self._tally.predictions() if by_row else None
+        return Scores(self._curve, predictions, wrong_share(self._held_out, self._sums))
 
     def _trees_in_step(self, part: Forest) -> int:
         """How many to add at once: none past a possible stop, since the tally can't undo one."""
@@ -100,18 +120,7 @@ class OutOfBagScorer:
         if metric := self._validation.metric:
             self._curve.append(self._metric_score(metric))
         else:
-            self._curve += [self._default_score(terms) for terms in sums]
-
-    def _default_score(self, terms: NDArray[np.int64]) -> float:
-        """Accuracy or R², from the tally's exact sums."""
-        n_rows = int(terms[0])
-        if not n_rows or self._held_out.n_classes:
-            return int(terms[1]) / n_rows if n_rows else np.nan
-        total, *halves = terms[1:].reshape(-1, 5).T
-        spreads = n_rows * join_limbs(*halves[:2]) - total.astype(object) ** 2
-        errors = n_rows * join_limbs(*halves[2:])
-        pairs = zip(errors, spreads, strict=True)
-        return float(np.mean([1 - e / spread if spread else e == 0 for e, spread in pairs]))
+            self._curve += [default_score(self._held_out, terms) for terms in sums]
 
     def _metric_score(self, metric: Metric) -> float:
         found = self._held_out.scored(self._tally.predictions())

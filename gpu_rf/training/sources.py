@@ -11,6 +11,7 @@ import numpy as np
 from gpu_rf.backends.interface import Codes, Grower
 from gpu_rf.core.sampler import bag_settings
 from gpu_rf.forest import Forest
+from gpu_rf.training.chunked_scoring import ChunkedScorer, needs_chunks
 from gpu_rf.training.growth import grow_batches
 from gpu_rf.training.pace import Pace
 from gpu_rf.training.plan import Plan, Recipe
@@ -63,7 +64,8 @@ class LocalSource:
         return grow_batches(self._grower, trees, self._pace if paced else None)
 
     def scorer(self, n_kept: int) -> Scorer:
-        return OutOfBagScorer(self.recipe, self.plan, self.codes, n_kept)
+        kind = ChunkedScorer if needs_chunks(self.recipe, self.plan) else OutOfBagScorer
+        return kind(self.recipe, self.plan, self.codes, n_kept)
 
     def release(self) -> None:
         vars(self).pop("_grower", None)

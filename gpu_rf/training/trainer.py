@@ -69,8 +69,8 @@ def train(
                 advance(part.n_trees)
             if scorer and scorer.add(part):
                 break
-    del part  # So that joining can free it.
     scores = scorer.scores(by_row) if scorer else None
+    del part, scorer  # So that joining can free the parts.
     forest = Forest.join(_take_trees(kept, len(scores.curve) if scores else recipe.n_trees))
     fit = Fit(source.plan, forest, source.device, _fingerprint(source, earlier), scores)
     source.release()

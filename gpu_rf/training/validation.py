@@ -54,6 +54,11 @@ class Validation:
             yield window
             trees = trees[len(window) :]
 
+    def window_ends(self, trees: range) -> set[int]:
+        """With early stopping, the counts of trees at which to ask whether growth stops."""
+        ends = (window.stop for window in self.windows(trees))
+        return {trees.start, *ends} if self.window else set()
+
     def has_levelled(self, curve: Sequence[float]) -> bool:
         """Whether the last window's mean score gains no more than `tol` on the one before."""
         window, n_trees = self.window, len(curve)

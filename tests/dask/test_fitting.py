@@ -269,3 +269,13 @@ def test_quick_trees_reach_a_checkpoint_in_larger_parts(client, monkeypatch):
     forest = gpu_rf.dask.RandomForestClassifier(60, max_depth=1, device="cpu")
     fit_estimator(forest, X, LABELS, checkpoint=(store := Store()))
     assert store[0].n_trees == 1 and max(part.n_trees for part in store.values()) >= 8
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+def test_many_classes_stop_early_and_score_as_in_one_process(client):
+    y = np.arange(len(X)) % 70
+    stopping = {"early_stopping": True, "n_iter_no_change": 10, "tol": 1}
+    options = {"max_depth": 1, "random_state": 0, "device": "cpu", **stopping}
+    found = gpu_rf.dask.RandomForestClassifier(70, **options).fit(X, y)
+    assert found.n_estimators_ < 70
+    assert_same_fit(found, gpu_rf.RandomForestClassifier(70, **options).fit(X, y))

@@ -87,7 +87,8 @@ class ResidentCodes:
         return trees_at_once(self.device, forest, self.codes.n_rows)
 
     def _fit(self, held_out: HeldOut, row_values: NDArray[Any]) -> DeviceFit:
-        return DeviceFit(self.device, self.shapes, self.codes, held_out, row_values)
+        codes = self.codes.of_rows(held_out.rows)
+        return DeviceFit(self.device, self.shapes, codes, held_out, row_values)
 
 
 @dataclass(frozen=True)

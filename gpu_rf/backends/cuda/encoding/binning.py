@@ -1,5 +1,6 @@
 """Turn a matrix into codes: summarise its columns, then encode them against the summary."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -62,6 +63,12 @@ class DeviceCodes:
     def uploaded(device: Device, shapes: LaunchShapes, codes: HostCodes) -> "DeviceCodes":
         summary = upload_summary(device, codes.summary)
         return DeviceCodes(device, shapes, summary, upload_rows(device, codes.rows))
+
+    def of_rows(self, rows: slice) -> "DeviceCodes":
+        some = copy.copy(self)
+        some.matrix = self.matrix[rows]
+        some.n_rows = some.matrix.shape[0]
+        return some
 
     def downloaded(self) -> HostCodes:
         summary = download_summary(self._device, self.summary)

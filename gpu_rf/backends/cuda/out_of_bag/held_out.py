@@ -72,9 +72,9 @@ class DeviceFit:
 
     def mark_bags(self, trees: range) -> DeviceArray:
         """For each row, a word with a bit set for each of these trees that drew it."""
-        in_bag = self.device.zeros(self.held_out.n_rows, np.uint64)
+        in_bag = self.device.zeros(self.held_out.sampler.n_rows, np.uint64)
         self._sampler.mark_bags(trees, in_bag)
-        return in_bag
+        return in_bag[self.held_out.rows]
 
     @cached_property
     def _sampler(self) -> DeviceSampler:

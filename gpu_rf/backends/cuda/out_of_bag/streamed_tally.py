@@ -1,6 +1,5 @@
 """Out-of-bag votes for codes on the host. Chunks of rows visit the GPU with their votes so far."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -30,15 +29,6 @@ def tally_bytes_per_row(held_out: HeldOut) -> int:
     return 24 + 4 * held_out.n_outputs + 16 * (held_out.n_classes or 4 * held_out.n_outputs)
 
 
-def _some_rows(held_out: HeldOut, rows: slice) -> HeldOut:
-    """A copy with the targets of these rows alone."""
-    some = copy.copy(held_out)
-    some.row_values = held_out.row_values[rows]
-    some.is_scored = None if held_out.is_scored is None else held_out.is_scored[rows]
-    some.n_rows = len(some.row_values)
-    return some
-
-
 class StreamedTally:
     def __init__(
         self,
@@ -57,7 +47,7 @@ class StreamedTally:
 
     def add(self, part: Forest, first_tree: int) -> NDArray[np.int64]:
         held_out, trees = self._held_out, range(first_tree, first_tree + part.n_trees)
-        in_bag = held_out.sampler.mark_bags(trees, np.uint64)
+        in_bag = held_out.sampler.mark_bags(trees, np.uint64)[held_out.rows]
         thresholds = self._codes.host.summary.code_thresholds(part)
 
         def add_to(rows: slice) -> NDArray[np.int64]:
@@ -91,8 +81,10 @@ class StreamedTally:
 
     def _fit(self, rows: slice) -> "_ChunkFit":
         n_sums = min(self._shapes.spread_sums, self._room() // 16)
-        shapes, some = replace(self._shapes, spread_sums=n_sums), _some_rows(self._held_out, rows)
-        return _ChunkFit(self._device, shapes, self._codes.of_rows(rows), some, some.row_values)
+        shapes, some = replace(self._shapes, spread_sums=n_sums), self._held_out.of_rows(rows)
+        return _ChunkFit(
+            self._device, shapes, self._codes.of_rows(some.rows), some, some.row_values
+        )
 
     def _resumed(self, fit: DeviceFit, rows: slice) -> CudaTally:
         tally = CudaTally(fit, self._voting)

@@ -57,7 +57,7 @@ class CodeTrees:
         """For each tree, whether each row is out of its bag."""
         sampler = self._held_out.sampler
         for key in sampler.bag_keys(range(self.first_tree, self.first_tree + self.forest.n_trees)):
-            yield sampler.row_weights(key) == 0
+            yield sampler.row_weights(key)[self._held_out.rows] == 0
 
     def walk(self, starts: Ints, rows: Ints, reader: Reader | None = None) -> Ints:
         """The leaves reached, as nodes."""

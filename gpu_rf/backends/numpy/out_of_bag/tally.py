@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
-from gpu_rf.backends.numpy.out_of_bag.vote_totals import VoteTotals
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS, empty_sums, mean_of
 from gpu_rf.backends.numpy.predicting.voting import share_votes
 from gpu_rf.core.arrays import Ints, slices
@@ -31,7 +30,7 @@ class NumpyTally(ABC):
         self._n_votes = np.zeros(held_out.n_rows, np.uint32)
 
     def add(self, part: Forest, first_tree: int) -> Ints:
-        n_trees = max(1, 3 * WALKERS // self._held_out.n_rows)
+        n_trees = max(1, 3 * WALKERS // self._codes.n_rows)
         walks = map_trees(
             self._walk, self._codes, self._held_out, part, first_tree, self._n_threads, n_trees
         )
@@ -43,7 +42,8 @@ class NumpyTally(ABC):
     def _walk(self, trees: CodeTrees) -> tuple[AddTree, list[tuple[Ints, Ints]]]:
         rows = [np.flatnonzero(is_out) for is_out in trees.left_out()]
         sizes = [len(own) for own in rows]
-        nodes = trees.walk(trees.forest.roots().repeat(sizes), np.concatenate(rows))
+        walkers = np.concatenate(rows) + self._held_out.rows.start
+        nodes = trees.walk(trees.forest.roots().repeat(sizes), walkers)
         leaves = np.split(trees.leaf_of_node.take(nodes), np.cumsum(sizes)[:-1])
         return self._adder(trees.forest), list(zip(rows, leaves, strict=True))
 
@@ -62,7 +62,7 @@ class VoteTally(NumpyTally):
         self._voting = voting
         n_rows, starts = held_out.n_rows, held_out.class_starts
         self._output_of_class = np.arange(held_out.n_outputs).repeat(np.diff(starts))
-        self._totals = VoteTotals(n_rows, held_out.n_classes)
+        self._totals = np.zeros((n_rows, held_out.n_classes), np.int64)
         # Per row and output: the leading class, and its votes.
         self._top = np.zeros((n_rows, held_out.n_outputs), np.int32)
         self._most = np.zeros(self._top.size, np.int64)
@@ -73,7 +73,7 @@ class VoteTally(NumpyTally):
         shares = np.empty((held_out.n_rows, held_out.n_classes))
         with np.errstate(invalid="ignore"):
             for rows in slices(held_out.n_rows, VOTES_AT_ONCE // held_out.n_classes or 1):
-                share_votes(self._totals.of_rows(rows), held_out.class_starts, shares[rows])
+                share_votes(self._totals[rows], held_out.class_starts, shares[rows])
         return shares
 
     def _adder(self, trees: Forest) -> AddTree:
@@ -107,7 +107,8 @@ class VoteTally(NumpyTally):
     def _add_votes(self, rows: Ints, classes: NDArray[np.int32], votes: NDArray[np.uint32]) -> None:
         """Add votes and update each top class. Totals only grow, so only one that gains can win."""
         n_outputs, top = self._held_out.n_outputs, self._top.ravel()
-        new = self._totals.add(rows * self._held_out.n_classes + classes, votes)
+        totals, cells = self._totals.ravel(), rows * self._held_out.n_classes + classes
+        totals[cells] = new = totals.take(cells) + votes
         outputs = rows * n_outputs + self._output_of_class[classes] if n_outputs > 1 else rows
         before = self._most.take(outputs)
         np.maximum.at(self._most, outputs, new)
