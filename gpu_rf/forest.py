@@ -187,12 +187,12 @@ class Forest:
         }
 
     def with_categorical(self, categorical: tuple[tuple[int, int], ...]) -> "Forest":
-        """With more categorical features, on which these trees have no split."""
+        """With more categorical features, whose levels these trees see by their own numbers."""
         if categorical == self.categorical:
             return self
         ranks = self.ranks()
         tables = [
-            ranks.get(feature, np.full((self.n_trees, n_levels), NO_RANK, np.uint16))
+            ranks.get(feature, np.tile(np.arange(n_levels, dtype=np.uint16), (self.n_trees, 1)))
             for feature, n_levels in categorical
         ]
         return replace(self, categorical=categorical, level_rank=np.hstack(tables).ravel())

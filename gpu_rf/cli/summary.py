@@ -1,6 +1,6 @@
 """What a model holds, for `inspect` and the end of `train`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from gpu_rf.inspection.model import output_classes
 from gpu_rf.io.models import load_model, parameter_defaults
 
 MOST_COLUMNS_SHOWN = 100
+MOST_LEVELS_SHOWN = 8
 
 
 def describe(forest: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +24,7 @@ def describe(forest: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
     columns = [
         {"name": name, "type": schema.kind(column)}
         | ({"levels": len(schema.levels[column])} if column in schema.levels else {})
+        | ({"order": list(schema.levels[column])} if column in schema.ordered else {})
         | ({"date_format": schema.date_formats[column]} if column in schema.date_formats else {})
         | ({"missing": list(markers[column])} if column in markers else {})
         for column, name in enumerate(feature_names(forest))
@@ -75,8 +77,17 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
 def _details(column: Mapping[str, Any]) -> str:
     n_levels = column.get("levels")
     text = "" if n_levels is None else f", {n_levels:,} level{'s' * (n_levels != 1)}"
+    text += f", {_chain(column['order'])}" if "order" in column else ""
     text += f", as {column['date_format']}" if "date_format" in column else ""
     return text + (f", missing at {listed(column['missing'])}" if "missing" in column else "")
+
+
+def _chain(levels: Sequence[Any]) -> str:
+    """An order, with both of its ends."""
+    shown = list(map(repr, levels))
+    if len(shown) > MOST_LEVELS_SHOWN:
+        shown[MOST_LEVELS_SHOWN - 2 : -1] = ["..."]
+    return " < ".join(shown)
 
 
 @click.command()

@@ -28,11 +28,17 @@ class GrowthRules:
     n_outputs: int = 1
     output_classes: tuple[int, ...] = ()  # each output's classes, if there are several outputs
     categorical: tuple[tuple[int, int], ...] = ()  # (feature, its number of levels), ascending
+    ordered: tuple[tuple[int, int], ...] = ()  # likewise, for the categories that grow as numbers
     monotonic: tuple[int, ...] = ()  # -1, 0 or 1 for each feature, if any is not 0
     max_leaf_nodes: int | None = None
     ccp_alpha: float = 0.0
     # The largest node whose code ranges are measured. Only tests lower it.
     measured_rows: int = 4096
+
+    @property
+    def all_categorical(self) -> tuple[tuple[int, int], ...]:
+        """As the finished `Forest.categorical`."""
+        return tuple(sorted(self.categorical + self.ordered))
 
     @property
     def min_rows_to_split(self) -> int:

@@ -93,7 +93,7 @@ class ColumnReader:
         if not isinstance(value, str):
             is_foreign = not self._index.has_numbers
         else:
-            is_foreign = not isinstance(self.levels[-1], str)
+            is_foreign = not self._index.has_text
             if is_foreign and value in NO_NUMBER:
                 return False
             is_foreign = is_foreign and isinstance(self._index.meaning(value), str)

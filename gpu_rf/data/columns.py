@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 # "empty": every value is missing, so the column says nothing of its kind.
 Kind = Literal["number", "category", "datetime", "zoned datetime", "duration", "time", "empty"]
 Level = int | float | str
+Order = tuple[Level, ...]  # the levels that an ordered categorical declares, least first
 
 EXACT_IN_FLOAT32 = 2**24
 MICROSECOND = timedelta(microseconds=1)

@@ -34,6 +34,10 @@ class LevelIndex:
         """Whether a level is a number, or text that spells one."""
         return any(not isinstance(self.meaning(level), str) for level in self._levels)
 
+    @cached_property
+    def has_text(self) -> bool:
+        return any(isinstance(level, str) for level in self._levels)
+
     def meaning(self, value: Level) -> Level:
         """The number or the time that text spells. Anything else comes back tidy."""
         if not isinstance(value, str):

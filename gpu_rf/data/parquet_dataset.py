@@ -33,7 +33,8 @@ def open_dataset(parts: Sequence[Part]) -> Any:
 
     fields = {}
     for name, by_file in types.items():
-        if (common := _common_type(list(by_file.values()))) is None:
+        common = _common_type(list(by_file.values()))
+        if common is None or (any(map(_is_ordered, by_file.values())) and not _is_ordered(common)):
             # A writer gives a column with no values any type it likes.
             for number in list(by_file):
                 if name not in constants[number] and _is_all_missing(files[number], name):
@@ -86,6 +87,10 @@ def _common_type(types: Sequence[Any]) -> Any:
     if is_text and any(map(pa.types.is_dictionary, types)):
         return pa.dictionary(pa.int32(), pa.string())
     return common
+
+
+def _is_ordered(kind: Any) -> bool:
+    return bool(pa.types.is_dictionary(kind) and kind.ordered)
 
 
 def _is_all_missing(file: Any, name: str) -> bool:

@@ -40,7 +40,8 @@ class Schema:
     n_features: int
     names: tuple[str, ...] | None = None
     kinds: Mapping[int, Kind] = field(default_factory=dict)  # of the columns that are not numbers
-    # By categorical column, ascending: numbers in order, then text. A level's number is its place.
+    # By categorical column, ascending: as declared if it is `ordered`, or else numbers in order and
+    # then text. A level's number is its place.
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
     dtype: str = "float32"  # "float64" if the training data needs it
     missing_values: Mapping[int, Markers] = field(default_factory=dict)  # where a column has some
@@ -48,11 +49,17 @@ class Schema:
     date_formats: Mapping[int, str] = field(default_factory=dict)  # where it was not ISO 8601
     # By categorical column: the share of its training cells whose levels were too rare to keep.
     rare_levels: Mapping[int, float] = field(default_factory=dict)
+    ordered: tuple[int, ...] = ()  # the categorical columns whose dtype declared an order
 
     @property
     def categorical(self) -> tuple[tuple[int, int], ...]:
-        """As `GrowthRules.categorical`."""
+        """As `Forest.categorical`."""
         return tuple((column, len(levels)) for column, levels in self.levels.items())
+
+    def level_counts(self, ordered: bool) -> tuple[tuple[int, int], ...]:
+        """As `GrowthRules.ordered`, or else as `GrowthRules.categorical`."""
+        columns = set(self.ordered)
+        return tuple(pair for pair in self.categorical if (pair[0] in columns) == ordered)
 
     @property
     def expects_text(self) -> bool:
@@ -139,6 +146,7 @@ class Schema:
             missing_values=chosen(self.missing_values),
             date_formats=chosen(self.date_formats),
             rare_levels=chosen(self.rare_levels),
+            ordered=tuple(place_of[column] for column in self.ordered if column in place_of),
         )
 
     def filled(self, found: "Schema") -> "Schema":
@@ -157,6 +165,7 @@ class Schema:
             levels=joined(self.levels, found.levels),
             date_formats=joined(self.date_formats, found.date_formats),
             rare_levels=joined(self.rare_levels, found.rare_levels),
+            ordered=tuple(sorted({*self.ordered, *empty.intersection(found.ordered)})),
         )
 
     def text_reader(self, column: int) -> TextReader:

@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core.values import value_dtype
-from gpu_rf.data.columns import Kind, Level, Numbers
+from gpu_rf.data.columns import Kind, Level, Numbers, Order
 from gpu_rf.data.markers import present_levels
+from gpu_rf.data.orders import common_order
 from gpu_rf.data.schema import Schema
 from gpu_rf.data.spelling import Spelling
 from gpu_rf.data.tables import ArrayTable, Table, arrow_numbers
 from gpu_rf.limits import MAX_LEVELS
 
-# A column with more levels than this keeps none that only one row has. Those are ids, names and
+# A column with more levels than this keeps none that under two rows have. Those are ids, names and
 # addresses: they teach a tree nothing, and do not belong in a model file.
 MANY_LEVELS = 64
 
@@ -55,23 +56,23 @@ class TableSummary:
     outline: Schema  # with no levels yet, and with the kinds of the cells that are not in `texts`
     counts: Counts  # of the categorical columns
     texts: Counts = field(default_factory=dict)  # What text holds depends on all chunks.
+    # By categorical column: each order that a chunk declares, and None if one has levels in none.
+    orders: dict[int, set[Order | None]] = field(default_factory=dict)
 
     def only(self, columns: Collection[int]) -> "TableSummary":
         """Without the values of the other columns."""
         counts, texts = ({c: by[c] for c in by if c in columns} for by in (self.counts, self.texts))
-        return TableSummary(self.outline, counts, texts)
+        return replace(self, counts=counts, texts=texts)
 
     def finish(self, max_levels: int = MAX_LEVELS) -> Schema:
         outline = self.outline
         kinds, formats, dtype = dict(outline.kinds), dict(outline.date_formats), outline.dtype
-        levels, rare = {}, {}
+        levels, rare, ordered = {}, {}, []
         for column in sorted(self.counts.keys() | self.texts.keys()):
             counts = self.counts.get(column) or self.texts.get(column, Counter())
             if self.counts.get(column) and column in self.texts:
                 counts = counts + self.texts[column]
-            present = present_levels(
-                counts, outline.missing_values.get(column, ()), outline.spelling
-            )
+            present = self._present(column, counts)
             if (typed := outline.kind(column)) != "category":
                 numbers, date_format = outline.text_reader(column).infer(present, typed)
                 if numbers:
@@ -79,12 +80,14 @@ class TableSummary:
                     dtype = "float64" if numbers.needs_float64() else dtype
                     formats |= {column: date_format} if date_format else {}
                     continue
-            kept = _kept_levels(present, max_levels)
+            order = self._order(column) if present else []
+            kept = _kept_levels(dict.fromkeys(order, 0) | present, max_levels)
             kinds[column] = "category" if kept else "empty"
             if kept:
-                levels[column] = tuple(kept)
-                if len(kept) < len(present):
-                    rare[column] = 1 - sum(map(present.__getitem__, kept)) / sum(present.values())
+                levels[column] = tuple(filter(set(kept).__contains__, order) if order else kept)
+                ordered += [column] if order else []
+                if (n_kept := sum(present.get(level, 0) for level in kept)) < sum(present.values()):
+                    rare[column] = 1 - n_kept / sum(present.values())
         return replace(
             outline,
             kinds={column: kind for column, kind in sorted(kinds.items()) if kind != "number"},
@@ -92,7 +95,20 @@ class TableSummary:
             dtype=dtype,
             date_formats=dict(sorted(formats.items())),
             rare_levels=rare,
+            ordered=tuple(ordered),
         )
+
+    def _order(self, column: int) -> list[Level]:
+        """The declared levels that are not missing. Empty if a chunk has values in no order."""
+        orders, outline = self.orders.get(column, set()), self.outline
+        if not orders or None in orders or self._present(column, self.texts.get(column, {})):
+            return []
+        tidy = [list(self._present(column, dict.fromkeys(order or (), 0))) for order in orders]
+        return common_order(tidy, outline.describe(column))
+
+    def _present(self, column: int, counts: Mapping[Level, int]) -> dict[Any, int]:
+        outline = self.outline
+        return present_levels(counts, outline.missing_values.get(column, ()), outline.spelling)
 
 
 def summarise(
@@ -139,7 +155,10 @@ def summarise(
             kinds[column] = numbers.kind
     dtype = "float64" if is_wide else "float32"
     outline = replace(outline, kinds=kinds, dtype=dtype, date_formats=formats)
-    return TableSummary(outline, counts, texts)
+    orders: dict[int, set[Order | None]] = {
+        column: {*(table.orders(column) or ([None] if counts[column] else []))} for column in counts
+    }
+    return TableSummary(outline, counts, texts, orders)
 
 
 def merge(summaries: Iterable[TableSummary]) -> TableSummary:
@@ -147,14 +166,17 @@ def merge(summaries: Iterable[TableSummary]) -> TableSummary:
     outline: Schema | None = None
     counts: Counts = {}
     texts: Counts = {}
+    orders: dict[int, set[Order | None]] = {}
     for summary in summaries:
         outline = summary.outline if outline is None else _common(outline, summary.outline)
         for total, more in (counts, summary.counts), (texts, summary.texts):
             for column in more:
                 total.setdefault(column, Counter()).update(more[column])
+        for column, declared in summary.orders.items():
+            orders.setdefault(column, set()).update(declared)
     if outline is None:
         raise ValueError("X has no rows.")
-    return TableSummary(outline, counts, texts)
+    return TableSummary(outline, counts, texts, orders)
 
 
 def _parsed(table: Table, column: int, outline: Schema, formats: dict[int, str]) -> Numbers | None:

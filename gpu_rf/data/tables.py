@@ -1,6 +1,8 @@
 """Arrays and data frames, read a column at a time."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, Protocol
 
 import narwhals.stable.v2 as nw
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import to_host
-from gpu_rf.data.columns import Levels, Numbers, array_levels, array_numbers
+from gpu_rf.data.columns import Levels, Numbers, Order, array_levels, array_numbers, as_level
 
 # A pandas frame that has just one of these dtypes is read where it lies.
 UNCOPIED_DTYPES = frozenset(np.dtype(code) for code in "?bBhHfd")
@@ -33,6 +35,9 @@ class Table(Protocol):
 
     def is_categorical(self, column: int) -> bool:
         """Whether the column's dtype says so, even of numbers."""
+
+    def orders(self, column: int) -> set[Order]:
+        """The levels, least first, if the dtype orders them. Each Arrow chunk has its own."""
 
     def arrow_text(self, column: int) -> Any:
         """The column as Arrow holds it, if it is Arrow's and plain text. Otherwise None."""
@@ -67,6 +72,9 @@ class ArrayTable:
 
     def is_categorical(self, column: int) -> bool:
         return False
+
+    def orders(self, column: int) -> set[Order]:
+        return set()
 
     def arrow_text(self, column: int) -> Any:
         return None
@@ -125,6 +133,10 @@ class FrameTable:
     def is_categorical(self, column: int) -> bool:
         series = self._columns[column]
         return not _holds_plain_numbers(series) and series.dtype in (nw.Categorical, nw.Enum)
+
+    def orders(self, column: int) -> set[Order]:
+        declared = _ordered_values(self._columns[column]) if self.is_categorical(column) else []
+        return {tuple(v for v in map(as_level, values) if v is not None) for values in declared}
 
     def arrow_text(self, column: int) -> Any:
         series = self._columns[column]
@@ -187,6 +199,8 @@ def _factorised(series: nw.Series[Any]) -> Levels:
         codes, distinct = series.to_pandas().factorize()
         return Levels(codes.astype(np.int32), distinct.tolist())
     if series.implementation.is_pyarrow():
+        if series.dtype == nw.Categorical:
+            native = _mergeable(native)
         # This also merges the dictionaries of the chunks.
         encoded = native.dictionary_encode().combine_chunks()
         codes = encoded.indices.cast("int32").fill_null(-1)
@@ -198,6 +212,28 @@ def _factorised(series: nw.Series[Any]) -> Levels:
         return Levels(np.full(len(native), -1), [])
     codes = native.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32), default=-1)
     return Levels(codes.to_numpy(), distinct.to_list())
+
+
+def _mergeable(column: Any) -> Any:
+    """Arrow can't merge dictionaries that hold a null, or that together outgrow their indices."""
+    values = column.type.value_type
+    if any(chunk.dictionary.null_count for chunk in column.chunks):  # as for a file with no values
+        return column.cast(values)
+    return column.cast(nw.dependencies.get_pyarrow().dictionary("int32", values))
+
+
+def _ordered_values(series: nw.Series[Any]) -> list[Sequence[Any]]:
+    """The values that a categorical column's dtype puts in order, whether or not a row has them."""
+    if isinstance(series.dtype, nw.Enum):  # as narwhals also calls pandas' ordered categoricals
+        return [series.dtype.categories]
+    native = series.to_native()
+    if series.implementation.is_pandas() and hasattr(native.dtype, "pyarrow_dtype"):
+        native = native.array.__arrow_array__()
+    elif not series.implementation.is_pyarrow():
+        return []
+    dictionaries = (chunk.dictionary for chunk in native.chunks if native.type.ordered)
+    # Chunks mostly repeat one dictionary, which may be long.
+    return [dictionary.to_pylist() for dictionary, _ in groupby(dictionaries)]
 
 
 def _chosen(names: tuple[str, ...] | None, columns: list[int]) -> tuple[str, ...] | None:

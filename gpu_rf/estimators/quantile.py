@@ -1,5 +1,7 @@
 """The quantile regression forest. docs/quantiles.md defines its quantiles."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -10,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_rf.backends.interface import Backend, LeafIndex, Matrix, Predictor
 from gpu_rf.backends.selection import gives_back_memory, to_host
 from gpu_rf.core.leaf_index import LeafRows, QuantileRows, slackened
+from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import Sampler, integer_weights
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.estimators.regressor import RandomForestRegressor
 from gpu_rf.estimators.stored import check_quantile_rows
 from gpu_rf.estimators.training_rows import HOW_TO_KEEP, ByRow
-from gpu_rf.training.plan import Plan
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.sources import TreeSource
 
 # An index is built when it is first needed, and lives as long as the predictor beside it.
 _indexes: WeakKeyDictionary[Predictor, LeafIndex] = WeakKeyDictionary()
@@ -25,7 +29,8 @@ class QuantileForestRegressor(RandomForestRegressor):
     """A `RandomForestRegressor` that also predicts quantiles, by Meinshausen's method.
 
     It has the same parameters, grows the same trees, and keeps two more attributes. It predicts
-    from the training targets, so its model file always has them, though not in their order.
+    from the training targets, so its model file always has them, though not in their order. It
+    refuses `monotonic_cst`, which its quantiles would not follow.
 
     Attributes
     ----------
@@ -48,6 +53,8 @@ class QuantileForestRegressor(RandomForestRegressor):
         """
         if quantiles is None:
             return super().predict(X)
+        check_is_fitted(self)
+        _refuse_constraints(self.rules_)
         asked = checked_quantiles(quantiles)
 
         def find_quantiles(predictor: Predictor, matrix: Matrix) -> Any:
@@ -64,6 +71,7 @@ class QuantileForestRegressor(RandomForestRegressor):
         """
         check_is_fitted(self)
         asked, rules = checked_quantiles(quantiles), self.rules_
+        _refuse_constraints(rules)
         if not rules.bootstrap:
             raise ValueError("With bootstrap=False, no tree leaves out a row for oob_quantiles.")
         if vars(self).get("fingerprint_") is None:
@@ -79,6 +87,14 @@ class QuantileForestRegressor(RandomForestRegressor):
             index = self._index(backend, predictor)
             found = index.left_out_quantiles(sampler, slackened(asked.ravel()))
         return np.asarray(self._shaped(found, asked))
+
+    @contextmanager
+    def _open_source(
+        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any
+    ) -> Iterator[tuple[TreeSource, Matrix]]:
+        with super()._open_source(recipe, X, y, sample_weight) as (source, matrix):
+            _refuse_constraints(source.plan.rules)
+            yield source, matrix
 
     def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:
         super()._finish_fit(plan, matrix)
@@ -109,6 +125,16 @@ class QuantileForestRegressor(RandomForestRegressor):
     def _shaped(self, found: Any, asked: NDArray[np.float64]) -> Any:
         outputs = (self.n_outputs_,) if self.n_outputs_ > 1 else ()
         return found.reshape((found.shape[0], *outputs, *asked.shape))
+
+
+def _refuse_constraints(rules: GrowthRules) -> None:
+    """Constraints order the leaves' means, and not their targets. 0.1.0 fitted such models."""
+    if rules.monotonic:
+        raise ValueError(
+            "Quantiles can't follow monotonic_cst, which constrains only the mean. For quantiles, "
+            "fit without it. For a constrained mean, use RandomForestRegressor (on the command "
+            "line, leave out --forest quantile)."
+        )
 
 
 def checked_quantiles(quantiles: Any) -> NDArray[np.float64]:

@@ -79,6 +79,7 @@ def check_fitted(estimator: Any) -> None:
         estimator.n_features_in_ == schema.n_features == forest.n_features
         and (schema.names is None or len(schema.names) == forest.n_features)
         and schema.categorical == forest.categorical
+        and schema.ordered == tuple(column for column, _ in rules.ordered)
         and schema.dtype in DTYPES["threshold"],
         "its columns don't match its trees",
     )

@@ -125,6 +125,7 @@ _COLUMNS_FIELDS = {
     "spelling": Field("spelling", SPELLING, if_absent=Spelling()),
     "date_formats": Field("date_formats", BY_COLUMN, if_absent={}),
     "rare_levels": Field("rare_levels", BY_COLUMN, if_absent={}),
+    "ordered": Field("ordered", TUPLE, if_absent=()),
 }
 COLUMNS = Record("table of columns", Schema, _COLUMNS_FIELDS)
 
@@ -135,6 +136,7 @@ _RULES_FIELDS = {
     "n_outputs": Field("n_outputs"),
     "output_classes": Field("output_classes", TUPLE),
     "categorical": Field("categorical", PAIRS),
+    "ordered": Field("ordered", PAIRS, if_absent=()),
     "n_draws": Field("n_draws"),
     "balance_bags": Field("balance_bags"),
     "max_features": Field("max_features"),

@@ -130,8 +130,9 @@ def _check_leaf_classes(forest: Forest) -> None:
 
 def follows(forest: Forest, rules: GrowthRules) -> bool:
     """Whether the trees have the classes, outputs and levels that the rules give."""
-    shape = ("n_classes", "n_outputs", "output_classes", "categorical")
-    return all(getattr(rules, name) == getattr(forest, name) for name in shape)
+    shape = ("n_classes", "n_outputs", "output_classes")
+    is_alike = all(getattr(rules, name) == getattr(forest, name) for name in shape)
+    return is_alike and rules.all_categorical == forest.categorical
 
 
 def is_count(value: object, least: int, most: int) -> bool:

@@ -34,7 +34,8 @@ def finish(forest: Forest, rules: GrowthRules) -> Forest:
         forest = keep_splits(forest, worthwhile_splits(forest, rules.ccp_alpha))
     if rules.monotonic:
         forest = clip_leaves(forest, rules.monotonic)
-    return forest
+    # Ordered categories grew as numbers. From here on, they are levels like any others.
+    return forest.with_categorical(rules.all_categorical) if rules.ordered else forest
 
 
 def grow_batches(grower: Grower, trees: range, pace: Pace | None = None) -> Iterator[Forest]:

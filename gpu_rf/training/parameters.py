@@ -64,7 +64,8 @@ def growth_rules(
         balance_bags=balances_bags(parameters),
         n_outputs=n_outputs,
         output_classes=tuple(classes_per_output) if n_classes and n_outputs > 1 else (),
-        categorical=schema.categorical,
+        categorical=schema.level_counts(ordered=False),
+        ordered=schema.level_counts(ordered=True),
         monotonic=_monotonic(parameters["monotonic_cst"], schema, classes_per_output),
         max_leaf_nodes=max_leaf_nodes,
         ccp_alpha=not_negative(parameters, "ccp_alpha"),
@@ -238,11 +239,11 @@ def _monotonic(value: Any, schema: Schema, classes_per_output: Sequence[int]) ->
         )
     if not all(trend in (-1, 0, 1) for trend in trends):
         refuse("monotonic_cst", value, "None, or -1, 0 or 1 for each feature")
-    for feature, _ in schema.categorical:
+    for feature, _ in schema.level_counts(ordered=False):
         if trends[feature]:
             raise ValueError(
                 f"monotonic_cst constrains {schema.describe(feature)}, which is categorical and "
-                "so has no order."
+                "has no order. Give it an ordered dtype, or pass numbers."
             )
     return tuple(map(int, trends)) if trends.any() else ()
 

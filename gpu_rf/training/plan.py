@@ -130,7 +130,8 @@ class Recipe:
         """Check y and make the plan, once X's schema is known and the weights are checked."""
         classes, targets, weights = self._read_targets(y, n_rows, weights)
         rules = self._rules(schema, classes, targets, weights)
-        earlier = self.earlier
+        if earlier := self.earlier:
+            _check_kept_constraints(earlier, rules)
         same_bags = not earlier or (
             earlier.same_bags
             and (bag_settings(earlier.rules), earlier.n_rows) == (bag_settings(rules), n_rows)
@@ -173,6 +174,18 @@ class Recipe:
             self.parameters, self.criterion, self.seed, n_counted, schema, n_classes
         )
         return replace(rules, random_thresholds=self.random_thresholds)
+
+
+def _check_kept_constraints(earlier: Plan, rules: GrowthRules) -> None:
+    """A forest is monotonic only if all its trees are. None has split on an empty column."""
+    schema = earlier.schema
+    kept = earlier.rules.monotonic or (0,) * schema.n_features
+    for column, trend in enumerate(rules.monotonic):
+        if trend not in (0, kept[column]) and schema.kind(column) != "empty":
+            raise ValueError(
+                f"monotonic_cst gives {schema.describe(column)} a constraint that the trees that "
+                "warm_start keeps do not follow. Fit again with warm_start=False."
+            )
 
 
 def hide_weightless(matrix: Matrix, weights: Weights) -> Matrix:

@@ -55,7 +55,7 @@ def train(
     `by_row`, the scores lack each row's prediction, which can outweigh all else.
     """
     if earlier:  # A column that was empty may have levels now.
-        forest = earlier.forest.with_categorical(source.plan.rules.categorical)
+        forest = earlier.forest.with_categorical(source.plan.rules.all_categorical)
         earlier = replace(earlier, forest=forest)
     scorer = _start_scoring(source, earlier) if recipe.validation.scores else None
     kept: deque[Forest] = deque()

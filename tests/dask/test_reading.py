@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.dask.support import lazy, twins
-from tests.estimators.support import assert_same_trees
+from tests.estimators.support import GRADES, assert_same_trees, graded
 
 pytestmark = pytest.mark.usefixtures("client")
 Y = np.arange(60.0) % 7
@@ -38,3 +38,16 @@ def test_an_array_may_hold_markers():
     found.set_params(missing_values={0: 3}).fit(lazy(X, (25, 35)), Y)
     X[Y == 3, 0] = np.nan
     assert_same_trees(found, expected.fit(X, Y))
+
+
+def test_partitions_merge_the_orders_that_they_declare():
+    def declaring_its_own(part):
+        return part.assign(grade=part.grade.cat.remove_unused_categories())
+
+    X, y = graded(every_grade=True)
+    X = X.sort_values("grade", ignore_index=True)
+    found, expected = twins("RandomForestRegressor", monotonic_cst={"grade": 1})
+    parts = dd.from_pandas(X, npartitions=3).map_partitions(declaring_its_own)
+    assert_same_trees(found.fit(parts, y), expected.fit(X, y))
+    assert (found.schema_.levels[0], found.schema_.ordered) == (GRADES, (0,))
+    np.testing.assert_array_equal(found.predict(parts).compute(), expected.predict(X))

@@ -8,6 +8,7 @@ import pytest
 from sklearn import tree
 from sklearn.base import clone
 
+import gpu_rf
 from gpu_rf import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.selection import to_host
 from tests.estimators.support import ALL_ESTIMATORS, ESTIMATORS, assert_same_trees
@@ -84,6 +85,34 @@ def test_predictions_follow_monotonic_constraints(backend, estimator):
     for moved in (X.assign(up=X.up + 0.2), X.assign(down=X.down - 0.2)):
         rise = (predict(moved) - predict(X)).reshape(150, -1)[:, -1]
         assert rise.min() >= 0 < rise.max()
+
+
+@pytest.mark.parametrize("first", [None, [0, 1, 0, 0], [-1, 0, 0, 0]])
+def test_a_warm_start_refuses_a_constraint_that_its_kept_trees_lack(data, first):
+    forest = RandomForestRegressor(1, monotonic_cst=first, warm_start=True, device="cpu").fit(*data)
+    with pytest.raises(ValueError, match="gives column 0 a constraint that the trees"):
+        forest.set_params(n_estimators=2, monotonic_cst=[1, 0, 0, 0]).fit(*data)
+    forest.set_params(monotonic_cst=first).fit(*data)
+    assert len(forest.set_params(n_estimators=3, monotonic_cst=None).fit(*data)) == 3
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard", "confidence"])
+def test_every_output_of_a_classifier_follows_a_constraint(backend, data, voting):
+    X, y = data
+    forest = backend.forest(RandomForestClassifier, 3, monotonic_cst=[1, 0, 0, 0], voting=voting)
+    forest.set_params(min_samples_leaf=2, class_weight="balanced").fit(X, y == 1)
+    grid = np.repeat(X[None, :20], 9, axis=0)
+    grid[:, :, 0] = np.linspace(-2, 2, 9)[:, None]
+    grid = grid.reshape(-1, 4)
+    shap = gpu_rf.shap_values(forest, grid)
+    for found in (
+        forest.predict(grid),
+        forest.predict_proba(grid)[:, 1],
+        forest.estimators_[0].predict_proba(grid)[:, 1],
+        forest.estimators_[0].tree_.predict(grid).reshape(-1, 2)[:, 1],
+        (shap.base_values + shap.values.sum(axis=1))[:, 1].round(6),
+    ):
+        assert np.diff(found.astype(float).reshape(9, 20), axis=0).min() >= 0
 
 
 @pytest.mark.parametrize(

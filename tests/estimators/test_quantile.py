@@ -213,3 +213,23 @@ def test_a_small_memory_budget_changes_nothing(emulated_cuda):
     np.testing.assert_array_equal(gpu_rf.proximities(forest, X, X[:3]).toarray(), expected[1])
     np.testing.assert_array_equal(forest.predict(X[:200], 0.3), expected[0])
     assert emulated_cuda.launches["key_members"] > 2
+
+
+def test_a_fit_refuses_constraints_that_its_quantiles_would_not_follow(backend, data):
+    forest = backend.forest(QuantileForestRegressor, 2, monotonic_cst=[1, 0, 0, 0])
+    with pytest.raises(ValueError, match="Quantiles can't follow monotonic_cst"):
+        forest.fit(*data)
+    assert forest.set_params(monotonic_cst=[0] * 4).fit(*data).predict(data[0], 0.5).shape == (60,)
+
+
+def test_a_stored_model_with_constraints_predicts_only_its_mean(data, tmp_path, monkeypatch):
+    X, y = data
+    parameters = {"monotonic_cst": [1, 0, 0, 0], "random_state": 0, "device": "cpu"}
+    with monkeypatch.context() as as_in_the_first_release:
+        as_in_the_first_release.delattr(QuantileForestRegressor, "_open_source")
+        QuantileForestRegressor(3, **parameters).fit(X, y).save(tmp_path / "model", keep_rows=True)
+    loaded, plain = gpu_rf.load(tmp_path / "model"), RandomForestRegressor(3, **parameters)
+    np.testing.assert_array_equal(loaded.predict(X), plain.fit(X, y).predict(X))
+    for quantiles in lambda q: loaded.predict(X, q), loaded.oob_quantiles:
+        with pytest.raises(ValueError, match="Quantiles can't follow monotonic_cst"):
+            quantiles(0.5)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -20,6 +21,7 @@ from gpu_rf.cli.commands import run
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.io import checkpoints
 from gpu_rf.io.models import load_model
+from tests.estimators.support import GRADES
 from tests.storage.version_1.write_more import CASES, JOB, NUMBERS, X, results
 
 HERE = Path(__file__).parent
@@ -75,6 +77,13 @@ def test_a_file_without_its_rows_still_knows_them(name):
     found = gpu_rf.oob_permutation_importance(model, X, y, sample_weight=weights)
     assert found.importances_mean.tolist() == expected["shuffled"]
     assert name != "weighted" or model.predict(X, [0.1, 0.9]).tolist() == expected["quantiles"]
+
+
+def test_a_file_keeps_the_order_of_a_categorical():
+    model = gpu_rf.load(FOLDERS["format 2"] / "ordered.npz")
+    expected = json.loads((FOLDERS["format 2"] / "ordered.json").read_text())
+    assert (model.schema_.levels[0], model.schema_.ordered) == (GRADES, (0,))
+    assert model.predict(pd.DataFrame(expected["rows"])).tolist() == expected["predict"]
 
 
 def test_the_models_have_every_criterion_of_their_day(expected):
