@@ -17,7 +17,7 @@ Words = NDArray[np.uint32]
 _of_kernels = partial(constant, "primitives/streams.cuh")
 BAG_STREAM, ROOT_STREAM = _of_kernels("BAG_STREAM"), _of_kernels("ROOT_STREAM")
 THRESHOLD_STREAM, ROTATION_STREAM = _of_kernels("THRESHOLD_STREAM"), _of_kernels("ROTATION_STREAM")
-CUT_STREAM = _of_kernels("CUT_STREAM")  # and on, one for each slot
+CUT_STREAM = _of_kernels("CUT_STREAM")  # and on, one for each feature
 CELLS_LOOKED_UP = 2**14  # It changes no result.
 # 0-d arrays, which a ufunc takes faster than Python numbers.
 _SPREAD, _FIRST_FACTOR, _SECOND_FACTOR, _FIFTEEN, _SIXTEEN = (
@@ -93,6 +93,27 @@ def permute(keys: Keys, slots: NDArray[np.integer[Any]], n_items: int) -> Words:
     return np.minimum(items, items - n_items)
 
 
+def unpermute(keys: Keys, items: NDArray[np.integer[Any]], n_items: int) -> Words:
+    """The slot of each item in its key's permutation: `permute`, run backwards."""
+    *shape, round_pairs = feistel_shape(n_items)
+    height, width = (np.array(size, np.uint32) for size in shape)
+    rotation = below(stream(keys, ROTATION_STREAM), n_items).astype(np.int64)
+    slots = ((items - rotation) % n_items).astype(np.uint32)
+    walking = np.arange(len(slots))
+    while len(walking):
+        row, column = np.divmod(slots[walking], width)
+        key_step = (keys[walking] >> 32).astype(np.uint32)
+        round_key = keys[walking].astype(np.uint32) + 2 * round_pairs * key_step
+        for _ in range(round_pairs):
+            round_key -= key_step
+            column = _wrapped(column + width - _round_step(row, round_key, width), width)
+            round_key -= key_step
+            row = _wrapped(row + height - _round_step(column, round_key, height), height)
+        slots[walking] = cells = row * width + column
+        walking = walking[cells >= n_items]
+    return slots
+
+
 def _shuffle_grid(keys: Keys, cells: Words, n_items: int) -> Words:
     *shape, round_pairs = feistel_shape(n_items)
     height, width = (np.array(size, np.uint32) for size in shape)
@@ -108,6 +129,12 @@ def _shuffle_grid(keys: Keys, cells: Words, n_items: int) -> Words:
 
 
 def _feistel_round(moved: Words, other: Words, key: Words, size: Words) -> Words:
+    bits = _round_step(other, key, size)
+    bits += moved
+    return _wrapped(bits, size)
+
+
+def _round_step(other: Words, key: Words, size: Words) -> Words:
     bits = other * _SPREAD + key
     bits ^= bits >> _SIXTEEN
     bits *= _FIRST_FACTOR
@@ -116,6 +143,9 @@ def _feistel_round(moved: Words, other: Words, key: Words, size: Words) -> Words
     bits >>= _SIXTEEN
     bits *= size
     bits >>= _SIXTEEN
-    bits += moved
+    return bits
+
+
+def _wrapped(below_twice: Words, size: Words) -> Words:
     # Unsigned wrap-around makes the smaller of the two the remainder.
-    return np.minimum(bits, bits - size)
+    return np.minimum(below_twice, below_twice - size)

@@ -246,8 +246,8 @@ class NaiveTree:
         step, outputs = rescaled(rules.criterion, outputs)
 
         best = None
-        for slot, feature in self.tried_features(weights, key):
-            share = unit_interval(stream(key, 3 + slot))
+        for feature in self.tried_features(weights, key):
+            share = unit_interval(stream(key, 3 + feature))
             for left, missing_left in self.candidates(weights, feature, ranges[feature], share):
                 value = self.candidate_score(weights, outputs, feature, left)
                 if value is not None and (best is None or value > best[0]):
@@ -297,10 +297,9 @@ class NaiveTree:
         return {row: column[row] for row in rows if column[row] != self.n_codes[feature]}
 
     def tried_features(self, rows, key):
-        n_features, n_usual = len(self.columns), self.rules.max_features
-        slots = [(slot, feature_at(key, slot, n_features)) for slot in range(n_features)]
-        varying = [(s, f) for s, f in slots if len({self.columns[f][row] for row in rows}) > 1]
-        return slots[:n_usual] if set(varying) & set(slots[:n_usual]) else varying[:1]
+        order = [feature_at(key, place, len(self.columns)) for place in range(len(self.columns))]
+        varying = [f for f in order if len({self.columns[f][row] for row in rows}) > 1]
+        return varying[: self.rules.max_features]
 
     def candidates(self, rows, feature, inherited, share):
         """The rows that go left, and whether the missing ones do, in the order that wins ties."""

@@ -9,7 +9,8 @@
 // So a node's classes are runs, and its least and greatest targets are its first and last.
 //
 // The nodes at one depth are the frontier. A kernel shares out a node's rows in chunks, a warp to
-// each, or in the larger slabs, a block to each. A slot is a place in a node's order of features.
+// each, or in the larger slabs, a block to each. A slot is a place among the features that a node
+// tries.
 #pragma once
 #include "primitives/streams.cuh"
 #include "primitives/warp.cuh"
@@ -70,8 +71,8 @@ struct Node {
 // The part of a node that is needed only while it is in the frontier.
 struct Search {
   u64 key;
-  u64 best;           // its best candidate so far, packed
-  u32 first_varying;  // its first slot whose codes are not constant
+  u64 best;     // its best candidate so far, packed
+  u32 n_tried;  // features
   u32 first_chunk;
   u32 first_slab;
   u32 queue_position;
@@ -103,11 +104,6 @@ DEVICE u32 label_of(Entry entry, const Rules& rules) {
   return u32(entry >> 32) & ((1u << rules.label_bits) - 1);
 }
 
-DEVICE u32 feature_at(u32 slot, u64 node_key, const Rules& rules) {
-  return permute(node_key, slot, rules.n_features, rules.grid_height, rules.grid_width,
-                 rules.round_pairs);
-}
-
 struct Span {
   u32 begin;
   u32 end;
@@ -121,12 +117,17 @@ DEVICE Span part_of(Span span, u32 index, u32 size) {
   return {begin, min(begin + size, span.end)};
 }
 
-// The slots that a node tries, once choose_features has run.
-DEVICE Span slots_of(const Search& search, const Rules& rules) {
-  const u32 first = search.first_varying;
-  if (first < rules.max_features) return {0, rules.max_features};
-  return first == NO_SLOT ? Span{0, 0} : Span{first, first + 1};
+// `tried` is choose_features' list: (chunks, max_features), with a node's at its first chunk.
+DEVICE u64 first_tried(const Search& search, const Rules& rules) {
+  return u64(search.first_chunk) * rules.max_features;
 }
+
+DEVICE u32 feature_at(u32 slot, const u32* __restrict__ tried, const Search& search,
+                      const Rules& rules) {
+  return tried[first_tried(search, rules) + slot];
+}
+
+DEVICE Span slots_of(const Search& search) { return {0, search.n_tried}; }
 
 // Where the class at `rows.begin` ends within `rows`. The whole warp probes together.
 DEVICE u32 class_end(const Entry* __restrict__ entries, Span rows, const Rules& rules) {

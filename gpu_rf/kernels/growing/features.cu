@@ -1,45 +1,103 @@
-// What the searches need before they start: which slots a node tries, and its targets as integers.
-// In each kernel a warp owns a chunk of an open node.
+// What the searches need before they start: which features a node tries, and its targets as
+// integers. In each kernel a warp owns a chunk of an open node.
 
 // variant Code: u8 u16
 #include "growing/candidates.cuh"
 #include "growing/targets.cuh"
 #include "primitives/keys.cuh"
 
-// A lane per slot, 32 slots at a time, compares the chunk's codes with the node's first row.
-// Lowers `first_varying` to the first slot that differs. Any slot below max_features means the
-// same, so the usual chunk stops after a few rows.
+// The feature at a place in a node's order. Past the last place, it is the last feature again.
+DEVICE u32 feature_in_order(u32 place, const Search& search, const Rules& rules) {
+  return permute(search.key, min(place, rules.n_features - 1), rules.n_features, rules.grid_height,
+                 rules.grid_width, rules.round_pairs);
+}
+
+// The lanes whose `column` differs in `rows` from its code in `first_row`. It stops once all the
+// `wanted` lanes do, and may then miss others.
+DEVICE u32 differing_lanes(const Code* __restrict__ column, u32 first_row, Span rows, u32 wanted,
+                           const Entry* __restrict__ entries, const Rules& rules) {
+  const u32 reference = column[u64(first_row) * rules.row_stride];
+  u32 difference = 0;
+  u32 differing = 0;
+  // Each round takes as many rows as all before it, so a constant column needs few rounds.
+  for (u32 begin = rows.begin, end = begin + LOADS_IN_FLIGHT;
+       begin < rows.end && (wanted & ~differing); begin = end, end += end - rows.begin) {
+    gather(entries, {begin, min(end, rows.end)}, 1, column, rules.row_stride,
+           [&](u32, Entry, u32 code) { difference |= code ^ reference; });
+    differing = __ballot_sync(ALL_LANES, difference != 0);
+  }
+  return differing;
+}
+
+// Lists the features of the `varying` lanes after a node's `n_before`, as far as there is room.
+DEVICE void list_varying(u32 varying, u32 feature, u32 n_before, u32* __restrict__ own_tried,
+                         const Rules& rules) {
+  const u32 slot = n_before + rank_among(varying);
+  if ((varying >> lane_index() & 1) && slot < rules.max_features) own_tried[slot] = feature;
+}
+
+// A node of several chunks has a bit for each place in its order. No two such nodes start within a
+// chunk's length of each other.
+DEVICE u64 first_place_word(const Node& node, const Rules& rules) {
+  return u64(node.start / rules.chunk_rows) * divide_up(rules.n_features, WARP_SIZE);
+}
+
+// Goes down the node's order, a lane to a feature, until `max_features` of them vary in the chunk.
+// A node of one chunk gets its list in `tried`. The chunks of a larger one set the bits of those
+// places in `varying_places`, which is zeroed: none stops before the last place that the node
+// needs.
 KERNEL(1024)
 choose_features(Rules rules, const Code* __restrict__ codes, const u64* __restrict__ entries,
                 const Node* __restrict__ nodes, Search* searches, u32 n_chunks,
-                const u32* __restrict__ chunk_nodes) {
+                const u32* __restrict__ chunk_nodes, u32* varying_places, u32* __restrict__ tried) {
   const u32 chunk = warp_in_grid();
   if (chunk >= n_chunks) return;
   const Node& node = nodes[chunk_nodes[chunk]];
   Search& search = searches[chunk_nodes[chunk]];
   const Span rows = chunk_rows(chunk, node, search, rules);
-  const u64 first_row = u64(row_of(entries[node.start])) * rules.row_stride;
+  const u32 first_row = row_of(entries[node.start]);
+  const bool is_whole = node.n_rows <= rules.chunk_rows;
 
-  for (u32 first_slot = 0; first_slot < rules.n_features; first_slot += WARP_SIZE) {
-    const u32 slot = min(first_slot + lane_index(), rules.n_features - 1);
-    const Code* column = codes + feature_at(slot, search.key, rules);
-    const Code reference = column[first_row];
-    bool differs = false;
-    u32 lowest = NO_SLOT;
-    // Each round takes as many rows as all before it, so a constant chunk needs few.
-    for (u32 begin = rows.begin, end = begin + LOADS_IN_FLIGHT; begin < rows.end;
-         begin = end, end += end - rows.begin) {
-      gather(entries, {begin, min(end, rows.end)}, 1, column, rules.row_stride,
-             [&](u32, Entry, Code code) { differs |= code != reference; });
-      const u32 differing = __ballot_sync(ALL_LANES, differs);
-      if (differing != 0) lowest = first_slot + first_lane(differing);
-      if (lowest < rules.max_features || lowest == first_slot) break;
+  u32 n_found = 0;
+  for (u32 first = 0; first < rules.n_features && n_found < rules.max_features;
+       first += WARP_SIZE) {
+    const u32 feature = feature_in_order(first + lane_index(), search, rules);
+    u32 varying = lowest_lanes(rules.n_features - first);
+    // A search passes over a constant feature, so a node that tries them all need not look.
+    if (rules.max_features < rules.n_features) {
+      const u32 wanted = varying & lowest_lanes(rules.max_features - n_found);
+      varying &= differing_lanes(codes + feature, first_row, rows, wanted, entries, rules);
     }
-    if (lowest != NO_SLOT) {
-      if (lane_index() == 0) atomicMin(&search.first_varying, lowest);
-      return;
+    if (is_whole) {
+      list_varying(varying, feature, n_found, tried + first_tried(search, rules), rules);
+    } else if (lane_index() == 0) {
+      atomicOr(&varying_places[first_place_word(node, rules) + first / WARP_SIZE], varying);
     }
+    n_found += __popc(varying);
   }
+  if (is_whole && lane_index() == 0) search.n_tried = min(n_found, rules.max_features);
+}
+
+// The first chunk of a node of several turns its `varying_places` into its list in `tried`.
+KERNEL(1024)
+list_features(Rules rules, const Node* __restrict__ nodes, Search* searches, u32 n_chunks,
+              const u32* __restrict__ chunk_nodes, const u32* __restrict__ varying_places,
+              u32* __restrict__ tried) {
+  const u32 chunk = warp_in_grid();
+  if (chunk >= n_chunks) return;
+  const Node& node = nodes[chunk_nodes[chunk]];
+  Search& search = searches[chunk_nodes[chunk]];
+  if (node.n_rows <= rules.chunk_rows || chunk != search.first_chunk) return;
+
+  u32 n_found = 0;
+  for (u32 first = 0; first < rules.n_features && n_found < rules.max_features;
+       first += WARP_SIZE) {
+    const u32 varying = varying_places[first_place_word(node, rules) + first / WARP_SIZE];
+    const u32 feature = feature_in_order(first + lane_index(), search, rules);
+    list_varying(varying, feature, n_found, tried + first_tried(search, rules), rules);
+    n_found += __popc(varying);
+  }
+  if (lane_index() == 0) search.n_tried = min(n_found, rules.max_features);
 }
 
 // For a regression with several outputs. `extremes` is (nodes, outputs, 2) and zeroed. It gets the

@@ -74,7 +74,6 @@ DEVICE void add_node(const NewFrontier& frontier, bool exists, u32 index, Node n
   if (!exists) return;
   node.feature = LEAF;
   node.odd_depth = depth & 1;
-  search.first_varying = NO_SLOT;
   search.right_code = CODE_MASK;
   frontier.nodes[index] = node;
   frontier.searches[index] = search;
@@ -115,7 +114,8 @@ DEVICE double gain_of(double score, const Node& node, const Search& search, cons
 // A thread per node. Writes the feature and gain of each that splits, and a flag for all.
 KERNEL(1024)
 accept_splits(Rules rules, u32 n_nodes, Node* __restrict__ nodes,
-              const Search* __restrict__ searches, u32* __restrict__ is_split) {
+              const Search* __restrict__ searches, const u32* __restrict__ tried,
+              u32* __restrict__ is_split) {
   const u64 index = thread_in_grid();
   if (index >= n_nodes) return;
   bool splits = false;
@@ -124,7 +124,7 @@ accept_splits(Rules rules, u32 n_nodes, Node* __restrict__ nodes,
     const double gain = gain_of(best.score, nodes[index], searches[index], rules) / rules.n_outputs;
     splits = gain >= rules.min_gain_per_weight * searches[index].root_weight;
     if (splits) {
-      nodes[index].feature = i32(feature_at(best.slot, searches[index].key, rules));
+      nodes[index].feature = i32(feature_at(best.slot, tried, searches[index], rules));
       nodes[index].gain = gain;
     }
   }

@@ -24,12 +24,11 @@ DEVICE i32 trend_of(u32 feature, const Rules& rules) {
 DEVICE Bucketing cut_at(u32 cut, u32 high) { return {cut + 1 - (1u << 16), high, 16}; }
 
 // The buckets of a measured range: the usual ones, or two on either side of a random threshold.
-DEVICE Bucketing bucket_or_cut(u32 low, u32 high, u32 feature, u32 slot, u64 key,
-                               const Rules& rules) {
+DEVICE Bucketing bucket_or_cut(u32 low, u32 high, u32 feature, u64 key, const Rules& rules) {
   if (!rules.code_values || low == high) return bucket_range(low, high);
   const double* values =
       at_address<double>(rules.code_values) + at_address<u64>(rules.code_value_starts)[feature];
-  const double share = unit_interval(stream(key, CUT_STREAM + slot));
+  const double share = unit_interval(stream(key, CUT_STREAM + feature));
   const double threshold = values[low] * (1 - share) + values[high] * share;
   u32 cut = low;
   for (u32 span = high - low; span > 1; span -= span / 2) {

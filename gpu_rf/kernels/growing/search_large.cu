@@ -30,17 +30,17 @@ DEVICE u32 first_plane(u32 output, u32 label, const Rules& rules) {
 // A thread per histogram. Writes its spec, with buckets over the node's inherited range.
 KERNEL(1024)
 plan_histograms(Rules rules, const Search* __restrict__ searches, const u32* __restrict__ queue,
-                const Bounds* __restrict__ ranges, u32 pass, u32 pass_slots, u32 n_histograms,
-                HistogramSpec* __restrict__ specs) {
+                const u32* __restrict__ tried, const Bounds* __restrict__ ranges, u32 pass,
+                u32 pass_slots, u32 n_histograms, HistogramSpec* __restrict__ specs) {
   if (thread_in_grid() >= n_histograms) return;
   const u32 index = u32(thread_in_grid());
   const Search& search = searches[queue[index / pass_slots]];
-  const Span slots = part_of(slots_of(search, rules), pass, pass_slots);
+  const Span slots = part_of(slots_of(search), pass, pass_slots);
   const u32 slot = slots.begin + index % pass_slots;
   HistogramSpec spec = {
       0, slot < slots.end ? slot : NO_SLOT, {0, 0, 0}, CODE_MASK, 0, slot < slots.end};
   if (spec.wants_counting) {
-    spec.feature = feature_at(slot, search.key, rules);
+    spec.feature = feature_at(slot, tried, search, rules);
     const Bounds range = ranges[u64(index / pass_slots) * rules.n_features + spec.feature];
     spec.bucketing = bucket_range(range.low, range.high);
   }
@@ -65,7 +65,7 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
   const u32 slab = blockIdx.x / n_tiles;
   const Node& node = nodes[slab_nodes[slab]];
   const Search& search = searches[slab_nodes[slab]];
-  const Span slots = part_of(slots_of(search, rules), pass, pass_slots);
+  const Span slots = part_of(slots_of(search), pass, pass_slots);
   const Span tile = part_of({0, slots.end - slots.begin}, blockIdx.x % n_tiles, tile_slots);
   const u32 n_histograms = tile.end - tile.begin;
   if (n_histograms == 0) return;
@@ -161,7 +161,7 @@ narrow_histograms(Rules rules, const Search* __restrict__ searches, const u32* _
                                        spec.bucketing.bucket(low) == spec.bucketing.bucket(high));
   if (spec.wants_counting) {
     const u64 key = searches[queue[index / pass_slots]].key;
-    spec.bucketing = bucket_or_cut(low, high, spec.feature, spec.slot, key, rules);
+    spec.bucketing = bucket_or_cut(low, high, spec.feature, key, rules);
     clear_planes(histograms + u64(index) * n_planes * PLANE_SIZE, n_planes);
   }
   __syncwarp();

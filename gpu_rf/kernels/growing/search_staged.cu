@@ -9,8 +9,6 @@
 #include "growing/histogram.cuh"
 #include "growing/options.cuh"
 
-constexpr u32 MAX_TILE = 8;
-
 // One warp's feature.
 struct Column {
   const Code* codes;  // of the node's rows, in shared memory
@@ -63,15 +61,15 @@ KERNEL(256)
 search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict__ n_codes,
               const u32* __restrict__ log_table, const u64* __restrict__ entries,
               const u32* __restrict__ scaled_targets, const Node* __restrict__ nodes,
-              Search* searches, const u32* __restrict__ queue, u32 n_tiles, u32 column_size) {
+              Search* searches, const u32* __restrict__ queue, const u32* __restrict__ tried,
+              u32 n_tiles, u32 column_size) {
   DYNAMIC_SHARED(u32, all_planes);
-  __shared__ u32 features[MAX_TILE];
   const u32 n_warps = blockDim.x / WARP_SIZE;
   Code* staged = reinterpret_cast<Code*>(all_planes + n_warps * PLANES_PER_CLASS * PLANE_SIZE);
   const u32 node = queue[blockIdx.x / n_tiles];
   Search& search = searches[node];
   const Span rows = rows_of(nodes[node]);
-  const Span slots = part_of(slots_of(search, rules), blockIdx.x % n_tiles, n_warps);
+  const Span slots = part_of(slots_of(search), blockIdx.x % n_tiles, n_warps);
   const u32 n_slots = slots.end - slots.begin;
   if (n_slots == 0) return;
 
@@ -80,8 +78,7 @@ search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict
   const u32 own_row = threadIdx.x / n_slots;
   const u32 own_column = threadIdx.x % n_slots;
   if (own_row < rows_at_once) {
-    const u32 feature = feature_at(slots.begin + own_column, search.key, rules);
-    if (own_row == 0) features[own_column] = feature;
+    const u32 feature = feature_at(slots.begin + own_column, tried, search, rules);
     const u16* ranks = GENERAL ? ranks_of(feature, nodes[node].tree, rules) : nullptr;
     const u32 missing_code = n_codes[feature];
     Code* target = staged + own_column * column_size;
@@ -95,7 +92,8 @@ search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict
 
   // Measure the range.
   const Code* own_codes = staged + warp_in_block() * column_size;
-  const u32 feature = features[warp_in_block()];
+  const u32 slot = slots.begin + warp_in_block();
+  const u32 feature = feature_at(slot, tried, search, rules);
   const u32 missing_code = n_codes[feature];
   CodeRange range;
 #pragma unroll 4
@@ -108,10 +106,9 @@ search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict
   if (!range.varies()) return;
 
   // Score the candidates.
-  const u32 slot = slots.begin + warp_in_block();
-  const Bucketing bucketing =
-      GENERAL ? bucket_or_cut(range.low, range.high, feature, slot, search.key, rules)
-              : bucket_range(range.low, range.high);
+  const Bucketing bucketing = GENERAL
+                                  ? bucket_or_cut(range.low, range.high, feature, search.key, rules)
+                                  : bucket_range(range.low, range.high);
   const Column column = {own_codes, rows.begin, missing_code, bucketing};
   const i32 trend = GENERAL ? trend_of(feature, rules) : 0;
   u32* planes = all_planes + warp_in_block() * PLANES_PER_CLASS * PLANE_SIZE;

@@ -78,14 +78,12 @@ DEVICE SplitSums describe_rows(Workspace& work, Span span, u32 output,
 }
 
 // Lists the trials of the features that the lanes hold. Returns how many there are.
-DEVICE u32 list_trials(Trial* trials, CodeRange range, u32 feature, u32 slot, u64 key,
-                       const Rules& rules) {
+DEVICE u32 list_trials(Trial* trials, CodeRange range, u32 feature, u64 key, const Rules& rules) {
   const u32 varying = __ballot_sync(ALL_LANES, range.varies());
   const u32 with_missing = __ballot_sync(ALL_LANES, range.varies() && range.has_missing);
   if (range.varies()) {
-    const Bucketing bucketing =
-        GENERAL ? bucket_or_cut(range.low, range.high, feature, slot, key, rules)
-                : bucket_range(range.low, range.high);
+    const Bucketing bucketing = GENERAL ? bucket_or_cut(range.low, range.high, feature, key, rules)
+                                        : bucket_range(range.low, range.high);
     Trial trial = {bucketing, u8(lane_index()), 0, i8(GENERAL ? trend_of(feature, rules) : 0)};
     trials[rank_among(varying)] = trial;
     trial.missing_left = 1;
@@ -130,14 +128,15 @@ KERNEL(256)
 search_tiny(Rules rules, const Code* __restrict__ codes, const u32* __restrict__ n_codes,
             const u32* __restrict__ log_table, const u64* __restrict__ entries,
             const u32* __restrict__ scaled_targets, const Node* __restrict__ nodes,
-            Search* searches, const u32* __restrict__ queue, u32 n_queued) {
+            Search* searches, const u32* __restrict__ queue, const u32* __restrict__ tried,
+            u32 n_queued) {
   DYNAMIC_SHARED(Workspace, workspaces);
   if (warp_in_grid() >= n_queued) return;
   Workspace& work = workspaces[warp_in_block()];
   Search& search = searches[queue[warp_in_grid()]];
   const Node& node = nodes[queue[warp_in_grid()]];
   const Span rows = rows_of(node);
-  const Span slots = slots_of(search, rules);
+  const Span slots = slots_of(search);
   const u32 n_rows = rows.end - rows.begin;
   // Divides by n_rows with a multiplication, exactly for the at most 2,048 pairs.
   const u32 reciprocal = divide_up(1u << 16, n_rows);
@@ -156,7 +155,7 @@ search_tiny(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
     u32 feature = 0;
     CodeRange range;
     if (slot < slots.end) {
-      feature = feature_at(slot, search.key, rules);
+      feature = feature_at(slot, tried, search, rules);
       const u32 missing_code = n_codes[feature];
       const u16* ranks = GENERAL ? ranks_of(feature, node.tree, rules) : nullptr;
       gather(entries, rows, 1, codes + feature, rules.row_stride,
@@ -166,7 +165,7 @@ search_tiny(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
                range.add(code, missing_code);
              });
     }
-    const u32 n_pairs = list_trials(work.trials, range, feature, slot, search.key, rules) * n_rows;
+    const u32 n_pairs = list_trials(work.trials, range, feature, search.key, rules) * n_rows;
     __syncwarp();
 
     for (u32 first_pair = 0; first_pair < n_pairs; first_pair += WARP_SIZE) {

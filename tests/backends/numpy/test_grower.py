@@ -18,6 +18,7 @@ from gpu_rf.backends.numpy.growing import (
     search_histogram,
     search_sorted,
     sparse_columns,
+    variation,
 )
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.core import streams
@@ -40,11 +41,13 @@ LIMITS = [
     [
         (search, "HISTOGRAM_ROWS_PER_CELL", 0),
         (search, "MOST_BINARY_BITS", 0),
-        (bit_columns, "GATHERS_PER_WORD", 0),
+        (bit_columns, "LEAST_SPARSE_COLUMNS", 0),
+        (bit_columns, "WORDS_AT_ONCE", 1),
     ],
     [(search, "HISTOGRAM_ROWS_PER_CELL", np.inf), (groups, "NARROW_WIDTH", 0)],
     [
         (classes, "WORD_BITS", 0),
+        (bit_columns, "CODES_PER_WORD", 10),
         (search_sorted, "NARROW_KEY_BITS", 0),
         (random_cuts, "SEARCH_WIDTH", 0),
         (sparse_columns, "LEAST_SURPLUS", -np.inf),
@@ -54,7 +57,9 @@ LIMITS = [
     [
         (groups, "TILE_ELEMENTS", 64),
         (groups, "FREE_PADDING", 8),
-        (features, "LEAST_ELEMENTS", 0),
+        (features, "LEAST_LOOKS", 0),
+        (variation, "N_PROBES", 2),
+        (bit_columns, "LEAST_SPARSE_COLUMNS", 2),
         (streams, "CELLS_LOOKED_UP", 4),
         (sampling, "ROWS_AT_ONCE", 50),
         (sparse_columns, "LEAST_SURPLUS", -np.inf),

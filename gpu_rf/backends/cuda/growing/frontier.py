@@ -43,6 +43,7 @@ class Frontier:
         n_slabs = n_large + divide_up(entries.size, shapes.slab_rows)
         self.slab_nodes = device.empty(n_slabs, np.uint32)
         self.ranges: DeviceArray = None  # (large nodes, features)
+        self.tried: DeviceArray = None  # (chunks, max_features), once features are chosen
 
     def fill(self, inputs: GrowthInputs, kernel: str, n_threads: int, *args: Any) -> None:
         """Run the kernel that writes the nodes, and read its counters: a depth's one host sync."""
@@ -71,7 +72,7 @@ def accept_splits(inputs: GrowthInputs, frontier: Frontier) -> DeviceArray:
     """Decide which nodes split. Returns the running count of those that do."""
     kernel, n_nodes = kernels_of("growing/frontier.cu")["accept_splits"], frontier.n_nodes
     splits_so_far = inputs.device.empty(n_nodes, np.uint32)
-    nodes = n_nodes, frontier.nodes, frontier.searches
+    nodes = n_nodes, frontier.nodes, frontier.searches, frontier.tried
     inputs.per_thread(kernel, n_nodes, inputs.kernel_rules, *nodes, splits_so_far)
     inputs.device.cumsum(splits_so_far)
     return splits_so_far

@@ -83,6 +83,7 @@ class MemoryNeed:
         growing = (
             n_entries * per_entry
             + n_leaves * (BYTES_PER_LEAF + 16 * (rules.n_outputs - 1))
+            + (n_leaves // 2 + n_entries // self.shapes.chunk_rows) * 4 * rules.max_features
             + min(n_leaves, n_entries // rules.measured_rows) * large_node
         )
         drawing = 0 if streamed else 4 * self.n_rows + 8 * n_entries

@@ -71,7 +71,7 @@ class SplitSearch:
         return [
             *(inputs.kernel_rules, inputs.codes.matrix, inputs.codes.n_codes),
             *(inputs.log_table, frontier.entries, self._scaled_targets),
-            *(frontier.nodes, frontier.searches, frontier.queues[size]),
+            *(frontier.nodes, frontier.searches, frontier.queues[size], frontier.tried),
         ]
 
     def _search_tiny(self, frontier: Frontier) -> None:
@@ -121,7 +121,8 @@ class SplitSearch:
                 shared_bytes=self._slab_shared_bytes,
             )  # fmt: skip
 
-        planning = frontier.searches, queue, frontier.ranges, *slots, n_histograms, specs
+        nodes = frontier.searches, queue, frontier.tried, frontier.ranges
+        planning = *nodes, *slots, n_histograms, specs
         inputs.per_thread(kernels["plan_histograms"], n_histograms, rules, *planning)
         build_histograms()
         built = frontier.searches, queue, self._pass_slots, n_histograms, n_planes, specs

@@ -52,7 +52,7 @@ def bucket_tiles(
 
     The first tile sends missing rows right. A second, of the segments with any, sends them left.
     """
-    member, slot, feature, codes, _ = segments
+    member, _, feature, codes, _ = segments
     if inputs.ranks:
         starts = inputs.ranks.starts(frontier.tree[group.nodes[member]], feature)
         ranked = starts.nonzero()[0]
@@ -65,7 +65,7 @@ def bucket_tiles(
         return []
     if len(varying) < len(member):
         segments, low, high = segments.select(group, varying), low[varying], high[varying]
-        member, slot, feature, codes, _ = segments
+        member, _, feature, codes, _ = segments
 
     mixed = np.flatnonzero(high == inputs.codes.n_codes.take(feature))
     if len(mixed):
@@ -76,7 +76,7 @@ def bucket_tiles(
 
     nodes = group.nodes[member]
     if inputs.rules.random_thresholds:
-        bits = streams.stream(frontier.key[nodes], streams.CUT_STREAM + slot)
+        bits = streams.stream(frontier.key[nodes], streams.CUT_STREAM + feature)
         share = streams.unit_interval(bits)
         cut = random_cuts(inputs.codes, feature, share, codes, low, high)
         np.greater(codes, cut[:, None], out=codes)

@@ -1,4 +1,4 @@
-"""Settle which features each open node tries."""
+"""Settle which features each open node tries: the first `max_features` in its order that vary."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,15 +7,17 @@ from functools import reduce
 import numpy as np
 
 from gpu_rf.backends.numpy.growing import criteria
+from gpu_rf.backends.numpy.growing.bit_columns import CONSTANT, UNSETTLED, VARYING, Hints
 from gpu_rf.backends.numpy.growing.frontier import Frontier, weights_of
-from gpu_rf.backends.numpy.growing.groups import groups_of, node_chunks
+from gpu_rf.backends.numpy.growing.groups import node_chunks
 from gpu_rf.backends.numpy.growing.inputs import Features, GrowthInputs
+from gpu_rf.backends.numpy.growing.variation import bit_hints, end_rows_differ, scan
 from gpu_rf.core import streams
-from gpu_rf.core.arrays import Ints, Mask
+from gpu_rf.core.arrays import Ints, Mask, run_starts, spans
 from gpu_rf.core.criteria import Criterion
 
-# A look at fewer elements than this costs about as much. It changes no result.
-LEAST_ELEMENTS = 2**15
+# A look at fewer features than this, in all nodes together, costs as much. It changes no result.
+LEAST_LOOKS = 2**11
 
 
 @dataclass(frozen=True)
@@ -23,55 +25,103 @@ class Trials:
     """Nodes, largest first, and the (nodes, slots) features that they try."""
 
     nodes: Ints
-    slots: Ints
     features: Features
-    may_vary: Mask
+    is_tried: Mask
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The open nodes, largest first, by what they try."""
-
-    usual: Ints  # the slots below `max_features`; the search shows where none of them varies
-    pairs: Ints  # the first slot that varies: every way to part their two rows scores the same
-
-
-def choose_features(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Choice:
-    rules = inputs.rules
+def choose_features(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Iterator[Trials]:
+    """Yield the trials of these nodes, a chunk of them at a time. The largest node is first."""
+    rules, n_features = inputs.rules, inputs.codes.n_features
+    # Where every way to part two rows scores the same, the first feature that varies wins.
     is_pair = (frontier.size[nodes] == 2) & (not rules.monotonic)
     if rules.criterion == Criterion.VARIANCE:
         is_pair[is_pair] = _scores_alike_both_ways(inputs, frontier, nodes[is_pair])
-    return Choice(nodes[~is_pair], nodes[is_pair])
+    n_words = len(inputs.bit_columns.words) if inputs.bit_columns else 0
+    for some, count in (nodes[~is_pair], rules.max_features), (nodes[is_pair], 1):
+        for chunk in node_chunks(len(some), max(count, n_words)):
+            choice = _Choice(inputs, frontier, some[chunk], count)
+            yield choice.every_feature() if count == n_features else choice.first_varying()
 
 
-def usual_trials(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Iterator[Trials]:
-    slots = np.arange(inputs.rules.max_features)
-    for chunk in node_chunks(len(nodes), len(slots)):
-        features, may_vary = features_at(inputs, frontier, nodes[chunk], slots[:, None])
-        yield Trials(nodes[chunk], np.broadcast_to(slots, features.shape), features, may_vary)
+class _Choice:
+    """Chooses `count` features for each of some nodes. `lines` are places among those nodes."""
 
+    def __init__(self, inputs: GrowthInputs, frontier: Frontier, nodes: Ints, count: int) -> None:
+        self._inputs, self._frontier, self._nodes, self._count = inputs, frontier, nodes, count
+        self._keys, self._n_features = frontier.key[nodes], inputs.codes.n_features
+        self._hints = bit_hints(inputs, frontier, nodes)
+        self._chosen = np.zeros((len(nodes), count), np.uint32)
+        self._n_chosen = np.zeros(len(nodes), np.int64)
 
-def lone_trials(
-    inputs: GrowthInputs, frontier: Frontier, stuck: Ints, pairs: Ints
-) -> Iterator[Trials]:
-    """Try only each node's first slot that varies. In `stuck` nodes, no usual slot does."""
-    nodes = np.append(stuck, pairs)
-    start = np.repeat([inputs.rules.max_features, 0], [len(stuck), len(pairs)])
-    slot, feature = _first_varying(inputs, frontier, nodes, start)
-    found = np.flatnonzero(slot >= 0)
-    for chunk in node_chunks(len(found), 1):
-        part = found[chunk]
-        yield Trials(nodes[part], slot[part, None], feature[part, None], slot[part, None] >= 0)
+    def every_feature(self) -> Trials:
+        """The search itself passes over a constant feature, so none needs a closer look."""
+        lines = np.arange(len(self._nodes))
+        features, hints = self._window(lines, range(self._count))
+        is_tried = np.ones(features.shape, np.bool_) if hints is None else hints != CONSTANT
+        return Trials(self._nodes, features, is_tried)
 
+    def first_varying(self) -> Trials:
+        """Go down each node's order of features, in ever wider windows."""
+        count, n_features, lines = self._count, self._n_features, np.arange(len(self._nodes))
+        if self._hints is not None:
+            # Where few features can vary, it is quicker to ask for their places in the order.
+            has_few = np.count_nonzero(self._hints, axis=1) ** 2 < count * n_features
+            self._add(lines[has_few], *self._candidates(lines[has_few], self._hints[has_few]))
+            lines = lines[~has_few]
+        start, width = 0, count
+        while len(lines) and start < n_features:
+            places = range(start, min(start + width, n_features))
+            for chunk in node_chunks(len(lines), len(places)):
+                self._add(lines[chunk], *self._window(lines[chunk], places))
+            lines = lines[self._n_chosen[lines] < count]
+            start, width = places.stop, max(places.stop // 2, 1, LEAST_LOOKS // (len(lines) + 1))
+        return Trials(self._nodes, self._chosen, np.arange(count) < self._n_chosen[:, None])
 
-def features_at(
-    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, slots: Ints
-) -> tuple[Features, Mask]:
-    """(nodes, slots): each slot's feature, and whether it may vary. `slots` is slot-major."""
-    features = streams.permute(frontier.key[nodes], slots, inputs.codes.n_features).T
-    if inputs.bit_columns is None or frontier.varying_bits is None:
-        return features, np.ones(features.shape, np.bool_)
-    return features, inputs.bit_columns.may_vary(frontier.varying_bits[nodes], features)
+    def _window(self, lines: Ints, places: range) -> tuple[Features, Hints | None]:
+        """(lines, places): the features at these places of each node's order, and their hints."""
+        column = np.arange(places.start, places.stop)[:, None]
+        features = streams.permute(self._keys[lines], column, self._n_features).T
+        if self._hints is None:
+            return features, None
+        return features, self._hints.take(features + lines[:, None] * self._n_features)
+
+    def _candidates(self, lines: Ints, all_hints: Hints) -> tuple[Features, Hints]:
+        """The same, for all the features that may vary, in order. Padding counts as constant."""
+        cells = np.flatnonzero(all_hints != CONSTANT)
+        line, feature = np.divmod(cells, self._n_features)
+        place = streams.unpermute(self._keys[lines][line], feature, self._n_features)
+        order = np.argsort(line * self._n_features + place)
+        sizes = np.diff(run_starts(line), append=len(line))
+        features = np.zeros((len(lines), sizes.max(initial=1)), np.uint32)
+        hints = np.full(features.shape, CONSTANT, np.uint8)
+        at = line, spans(np.zeros_like(sizes), sizes)
+        features[at], hints[at] = feature[order], all_hints.take(cells[order])
+        return features, hints
+
+    def _add(self, lines: Ints, features: Features, hints: Hints | None) -> None:
+        """Choose those of the (lines, places) features that vary, while their node has room."""
+        inputs, frontier, count = self._inputs, self._frontier, self._count
+        if hints is None:
+            varies = end_rows_differ(inputs, frontier, self._nodes[lines], features)
+            unsettled = ~varies
+        else:
+            varies, unsettled = hints == VARYING, hints == UNSETTLED
+        if features.shape[1] == count and not self._n_chosen[lines].any():
+            # On dense data, nearly every node ends here.
+            is_full = varies.all(axis=1)
+            self._chosen[lines], self._n_chosen[lines] = features, count * is_full
+            rest = np.flatnonzero(~is_full)
+            lines, features = lines[rest], features[rest]
+            varies, unsettled = varies[rest], unsettled[rest]
+        n_before = self._n_chosen[lines, None]
+        unsettled &= n_before + np.cumsum(varies, axis=1) < count
+        if unsettled.any():
+            varies |= scan(inputs, frontier, self._nodes[lines], features, unsettled)
+        n_through = n_before + np.cumsum(varies, axis=1)
+        cells = np.flatnonzero(varies & (n_through <= count))
+        slots = lines[:, None] * count + n_through - 1
+        self._chosen.put(slots.take(cells), features.take(cells))
+        self._n_chosen[lines] = np.minimum(n_through[:, -1], count)
 
 
 def _scores_alike_both_ways(inputs: GrowthInputs, frontier: Frontier, pairs: Ints) -> Mask:
@@ -92,46 +142,3 @@ def _scores_alike_both_ways(inputs: GrowthInputs, frontier: Frontier, pairs: Int
     last_left = criteria.variance_scores(last_weight, first_weight, last, *mean)
     ranks = [criteria.score_ranks(reduce(np.add, scores)) for scores in (first_left, last_left)]
     return np.equal(*ranks)
-
-
-def _first_varying(
-    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, start: Ints
-) -> tuple[Ints, Features]:
-    """Find each node's first slot from `start` whose codes vary, or -1, and its feature."""
-    slot, feature = np.full(len(nodes), -1), np.zeros(len(nodes), np.uint32)
-    n_features, pending, n_seen, n_slots = inputs.codes.n_features, np.arange(len(nodes)), 0, 1
-    while len(pending := pending[(slot[pending] < 0) & (start[pending] + n_seen < n_features)]):
-        n_slots = max(n_slots, LEAST_ELEMENTS // int(frontier.size[nodes[pending]].sum()))
-        n_slots = min(n_slots, n_features - n_seen)
-        for chunk in node_chunks(len(pending), n_slots):
-            part = pending[chunk]
-            slots = np.minimum(start[part] + n_seen + np.arange(n_slots)[:, None], n_features - 1)
-            features, may_vary = features_at(inputs, frontier, nodes[part], slots)
-            # Two rows are enough to show that most features vary.
-            first, last = (inputs.gather(features.T, row) for row in frontier.end_rows(nodes[part]))
-            varies = (first != last).T
-            doubtful = may_vary & ~np.logical_or.accumulate(varies, axis=1)
-            _scan(inputs, frontier, nodes[part], features, doubtful, varies)
-            settled = np.flatnonzero(varies.any(axis=1))
-            place = varies.argmax(axis=1)[settled]
-            slot[part[settled]] = slots[place, settled]
-            feature[part[settled]] = features[settled, place]
-        n_seen, n_slots = n_seen + n_slots, 4 * n_slots
-    return slot, feature
-
-
-def _scan(
-    inputs: GrowthInputs,
-    frontier: Frontier,
-    nodes: Ints,
-    features: Features,
-    doubtful: Mask,
-    varies: Mask,
-) -> None:
-    """Settle `varies` for the doubtful (nodes, slots) features, from all of their rows."""
-    lines = np.flatnonzero(doubtful.any(axis=1) & (frontier.size[nodes] > 2))
-    for members, group in groups_of(frontier, nodes[lines], doubtful[lines]):
-        for member, slot in group.tiles(doubtful[lines[members]]):
-            line = lines[members][member]
-            codes = group.gather(inputs, member, features[line, slot])
-            varies[line, slot] = codes.min(axis=1) != codes.max(axis=1)

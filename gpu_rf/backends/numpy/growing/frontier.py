@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.bit_columns import Words
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.core.arrays import Floats, Ints
 from gpu_rf.core.streams import Keys
@@ -39,7 +38,6 @@ class Frontier:
     tree: Trees  # per node: its tree's place in the batch
     root_weight: Ints  # per tree
     ranges: Ranges
-    varying_bits: Words | None = None  # see `BitColumns.in_nodes`
     measured_targets: tuple[Floats, Floats] | None = None  # `target_range`, with several outputs
     # (trees, rows): each row's place in `entries`, or one beyond them. Only for sparse columns.
     entry_of_row: NDArray[np.uint32] | None = None

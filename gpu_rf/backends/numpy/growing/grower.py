@@ -1,5 +1,6 @@
 """The NumPy `Grower` and `Batch`: they hold the state, and each stage's module does the work."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.categories import rank_levels
 from gpu_rf.backends.numpy.growing.collect import Collector
-from gpu_rf.backends.numpy.growing.features import Choice, choose_features
+from gpu_rf.backends.numpy.growing.features import Trials, choose_features
 from gpu_rf.backends.numpy.growing.frontier import Frontier, rows_of
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
 from gpu_rf.backends.numpy.growing.partition import partition
@@ -115,7 +116,7 @@ class NumpyBatch:
 
     _frontier: Frontier
     _open: Ints
-    _choice: Choice
+    _trials: Iterator[Trials]  # made as the search asks, so that they stay in cache
     _best: BestSplits
 
     def __init__(self, inputs: GrowthInputs, trees: range, roots: Frontier) -> None:
@@ -131,16 +132,12 @@ class NumpyBatch:
         return len(self._open)
 
     def choose_features(self) -> None:
-        frontier, bit_columns = self._frontier, self._inputs.bit_columns
-        if bit_columns is not None:
-            varying = bit_columns.in_nodes(rows_of(frontier.entries), frontier.start)
-            self._frontier = replace(frontier, varying_bits=varying)
         if self._inputs.sparse_columns:
             self._frontier = self._frontier.with_entry_of_row(self._inputs.codes.n_rows)
-        self._choice = choose_features(self._inputs, self._frontier, self._open)
+        self._trials = choose_features(self._inputs, self._frontier, self._open)
 
     def find_splits(self) -> None:
-        self._best = find_splits(self._inputs, self._frontier, self._choice)
+        self._best = find_splits(self._inputs, self._frontier, self._trials)
 
     def partition(self) -> None:
         split_nodes, records, children = partition(self._inputs, self._frontier, self._best)
@@ -150,7 +147,7 @@ class NumpyBatch:
     def collect(self) -> Forest:
         if len(self._frontier.size):
             # The last frontier has no open node, so all of it becomes leaves.
-            self._best = find_splits(self._inputs, self._frontier, Choice(self._open, self._open))
+            self._best = find_splits(self._inputs, self._frontier, [])
             self.partition()
         return self._collector.collect()
 

@@ -1,5 +1,6 @@
 """Find each open node's best candidate."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.buckets import Tile, bucket_tiles
-from gpu_rf.backends.numpy.growing.features import Choice, Trials, lone_trials, usual_trials
+from gpu_rf.backends.numpy.growing.features import Trials
 from gpu_rf.backends.numpy.growing.frontier import Frontier
 from gpu_rf.backends.numpy.growing.groups import NodeGroup, groups_of
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
@@ -36,37 +37,34 @@ class BestSplits:
     feature: Ints
     cut: NDArray[np.uint16]  # the codes below it go left
     missing_left: NDArray[np.bool_]
-    varies: NDArray[np.bool_]  # whether any feature that it tried does
 
 
-def find_splits(inputs: GrowthInputs, frontier: Frontier, choice: Choice) -> BestSplits:
+def find_splits(
+    inputs: GrowthInputs, frontier: Frontier, all_trials: Iterable[Trials]
+) -> BestSplits:
     n_nodes = len(frontier.size)
     best = BestSplits(
         packed=np.full(n_nodes, -1),
         feature=np.zeros(n_nodes, np.int64),
         cut=np.zeros(n_nodes, np.uint16),
         missing_left=np.zeros(n_nodes, np.bool_),
-        varies=np.zeros(n_nodes, np.bool_),
     )
-    for trials in usual_trials(inputs, frontier, choice.usual):
-        _search(best, inputs, frontier, trials)
-    stuck = choice.usual[~best.varies[choice.usual]]
-    for trials in lone_trials(inputs, frontier, stuck, choice.pairs):
+    for trials in all_trials:
         _search(best, inputs, frontier, trials)
     return best
 
 
 def _search(best: BestSplits, inputs: GrowthInputs, frontier: Frontier, trials: Trials) -> None:
-    is_gathered, is_listed = trials.may_vary, None
+    is_gathered, is_listed = trials.is_tried, None
     if lists := inputs.sparse_columns:
         is_large = frontier.size[trials.nodes, None] > lists.break_even.take(trials.features)
-        is_gathered, is_listed = trials.may_vary & ~is_large, trials.may_vary & is_large
+        is_gathered, is_listed = trials.is_tried & ~is_large, trials.is_tried & is_large
     for members, group in groups_of(frontier, trials.nodes, is_gathered):
         sums = RowSums(inputs, frontier, group)
-        tried = trials.slots[members], trials.features[members]
-        parts = gathered_segments(inputs, group, *tried, is_gathered[members])
+        features = trials.features[members]
+        parts = gathered_segments(inputs, group, features, is_gathered[members])
         if is_listed is not None:
-            listed = listed_segments(inputs, frontier, group, *tried, is_listed[members])
+            listed = listed_segments(inputs, frontier, group, features, is_listed[members])
             parts = chain(parts, listed)
         for segments in parts:
             for tile in bucket_tiles(inputs, frontier, group, segments):
@@ -79,7 +77,6 @@ def _improve(
     """Keep the tile's best cut of each node, where it beats the best so far."""
     trends = None if inputs.trends is None else inputs.trends[tile.feature]
     segment, bucket, rank = _best_cuts(sums, group, tile, trends)
-    best.varies[group.nodes[tile.member[segment]]] = True
     ties = tile.slot[segment] << _SLOT_SHIFT | bucket << 1 | tile.missing_left
     packed = rank << RANK_SHIFT | 2**RANK_SHIFT - 1 - ties
     wins = np.flatnonzero(packed > best.packed[group.nodes[tile.member[segment]]])

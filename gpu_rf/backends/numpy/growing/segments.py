@@ -30,30 +30,29 @@ class Segments(NamedTuple):
 
 
 def gathered_segments(
-    inputs: GrowthInputs, group: NodeGroup, slots: Ints, features: Features, wanted: Mask
+    inputs: GrowthInputs, group: NodeGroup, features: Features, wanted: Mask
 ) -> Iterator[Segments]:
     """Read the `wanted` (nodes, slots) segments from whole columns, with every row."""
-    for cells in group.tiles(wanted):
-        member, feature = cells[0], features[cells]
+    for member, slot in group.tiles(wanted):
+        feature = features[member, slot]
         codes = group.gather(inputs, member, feature).astype(np.uint16, copy=False)
-        yield Segments(member, slots[cells], feature, codes)
+        yield Segments(member, slot, feature, codes)
 
 
 def listed_segments(
     inputs: GrowthInputs,
     frontier: Frontier,
     group: NodeGroup,
-    slots: Ints,
     features: Features,
     wanted: Mask,
 ) -> Iterator[Segments]:
     """Read the `wanted` segments that vary from sparse lists, without rows at the usual code."""
     lists = inputs.sparse_columns
     assert lists is not None
-    all_members, all_slots, all_features = wanted.nonzero()[0], slots[wanted], features[wanted]
+    (all_members, all_slots), all_features = wanted.nonzero(), features[wanted]
     for part in tile_parts(lists.length.take(all_features)):
         member, slot, feature = all_members[part], all_slots[part], all_features[part]
-        bounds, codes, places = _own_rows(inputs, frontier, group.nodes[member], feature)
+        bounds, codes, places = listed_rows(inputs, frontier, group.nodes[member], feature)
         count = bounds[1:] - bounds[:-1]
         varying = count.nonzero()[0]
         cost = np.maximum(count, lists.least_cost.take(feature))
@@ -71,7 +70,7 @@ def listed_segments(
             yield Segments(member[chosen], slot[chosen], feature[chosen], padded, padded_places)
 
 
-def _own_rows(
+def listed_rows(
     inputs: GrowthInputs, frontier: Frontier, nodes: Ints, feature: Features
 ) -> tuple[Ints, Shorts, NDArray[np.uint32]]:
     """The listed rows that are in their segment's node: each segment's bounds, codes and places."""

@@ -41,12 +41,10 @@ class SparseColumns:
     @staticmethod
     def of(codes: HostCodes, rules: GrowthRules) -> "SparseColumns | None":
         """List the sparse columns, unless a node tries too few of them."""
-        steps = divide_up(codes.n_features, SAMPLED_COLUMNS), divide_up(codes.n_rows, SAMPLED_ROWS)
-        sample = codes.columns[:: steps[0], :: steps[1]]
-        shares = (sample != _usual_codes(sample)[:, None]).mean(axis=1)
+        shares = unusual_shares(codes)
         if rules.max_features * np.where(shares <= SPARSE_SHARE, 1, -1).mean() < LEAST_SURPLUS:
             return None
-        usual, is_listed = _usual_codes(codes.columns), np.ones(codes.n_features, np.bool_)
+        usual, is_listed = usual_codes(codes.columns), np.ones(codes.n_features, np.bool_)
         # A tree sees ranks in place of these codes.
         is_listed[[feature for feature, _ in rules.categorical]] = False
         rows, values, length = [], [], np.zeros(codes.n_features, np.int64)
@@ -71,7 +69,14 @@ class SparseColumns:
         )
 
 
-def _usual_codes(columns: NDArray[np.unsignedinteger]) -> NDArray[np.unsignedinteger]:
-    """The median of a few rows of each column. A wrong guess only leaves it without a list."""
+def unusual_shares(codes: HostCodes) -> NDArray[np.float64]:
+    """For a sample of the columns: about what share of its rows is not at its usual code."""
+    steps = divide_up(codes.n_features, SAMPLED_COLUMNS), divide_up(codes.n_rows, SAMPLED_ROWS)
+    sample = codes.columns[:: steps[0], :: steps[1]]
+    return np.asarray((sample != usual_codes(sample)[:, None]).mean(axis=1))
+
+
+def usual_codes(columns: NDArray[np.unsignedinteger]) -> NDArray[np.unsignedinteger]:
+    """The median of a few rows of each column. A wrong guess only costs time."""
     few = np.sort(columns[:, :: divide_up(columns.shape[1], 15)], axis=1)
     return few[:, few.shape[1] // 2]
