@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from benchmarks.gpu.backend_fit import add_case_options, chosen_fits
 from benchmarks.gpu.host_time import host_seconds
-from gpu_rf.backends.cuda.encoding.binning import SECTOR_BYTES as SECTOR
 from gpu_rf.backends.cuda.growing.frontier import NODE, SEARCH
 from gpu_rf.backends.cuda.growing.search import PLANE_BYTES, REGRESSION_PLANES
 from gpu_rf.backends.cuda.shapes import LaunchShapes
@@ -21,6 +20,7 @@ from gpu_rf.core.rules import GrowthRules
 from gpu_rf.forest import Forest
 from gpu_rf.training.growth import grow_forest
 
+SECTOR = 32  # bytes: the least that a GPU reads from memory
 ENTRY = 8
 # Its Node and Search, written once and read by five kernels.
 NODE_TRAFFIC = 6 * (NODE.itemsize + SEARCH.itemsize)

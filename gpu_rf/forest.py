@@ -39,7 +39,8 @@ class Forest:
     is_split: NDArray[np.bool_]  # per node
     weight: NDArray[np.uint32]  # per node: the draws that reach it
     feature: NDArray[np.int32]  # per split
-    threshold: NDArray[np.floating]  # per split, float32 or float64: x < threshold goes left
+    # Per split, float32 or float64: x < threshold goes left. NaN where a set of ranks says instead.
+    threshold: NDArray[np.floating]
     missing_left: NDArray[np.bool_]  # per split
     gain: NDArray[np.float64]  # per split: weight times impurity, less the children's
     leaf_mean: NDArray[np.float64]  # per leaf and, within it, per output
@@ -49,9 +50,12 @@ class Forest:
     n_outputs: int = 1
     output_classes: tuple[int, ...] = ()  # each output's classes, if there are several outputs
     categorical: tuple[tuple[int, int], ...] = ()  # (feature, its number of levels), ascending
-    # Per tree, per categorical feature, per level: the value that the tree's thresholds see in
+    # Per tree, per categorical feature, per level: the value that the tree's splits see in
     # place of the level's number, or NO_RANK for a level that counts as missing.
     level_rank: NDArray[np.uint16] = field(default_factory=lambda: np.empty(0, np.uint16))
+    # Per split with a set: a bit for each level of its feature, in whole bytes and the lowest
+    # first. A level goes left if the bit of its rank is set.
+    rank_sets: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
 
     @property
     def n_trees(self) -> int:
@@ -77,6 +81,18 @@ class Forest:
         """Per split: its left child, among all the forest's nodes. The right child is the next."""
         tree = self.split_trees()
         return 2 * np.arange(len(tree)) + tree + 1
+
+    def n_levels(self) -> NDArray[np.int64]:
+        """Per feature: its levels, or 0 if it is not categorical."""
+        features, counts = np.array(self.categorical, np.int64).reshape(-1, 2).T
+        n_levels = np.zeros(self.n_features, np.int64)
+        n_levels[features] = counts
+        return n_levels
+
+    def set_sizes(self, splits: slice = slice(None)) -> NDArray[np.int64]:
+        """Per split: its bytes in `rank_sets`, or 0 if it has a threshold."""
+        n_bytes = (self.n_levels() + 7) // 8
+        return n_bytes[self.feature[splits]] * np.isnan(self.threshold[splits])
 
     def parents(self) -> NDArray[np.int64]:
         """Per node: its parent, among all the forest's nodes, or -1 for a root."""
@@ -153,6 +169,10 @@ class Forest:
         n_entries = int(self.leaf_n_classes[leaves].sum(dtype=np.int64))
         entries = slice(first_entry, first_entry + n_entries)
         n_levels = sum(n_levels for _, n_levels in self.categorical)
+        sets = slice(0, 0)
+        if len(self.rank_sets):
+            first_byte = int(self.set_sizes(slice(splits.start)).sum())
+            sets = slice(first_byte, first_byte + int(self.set_sizes(splits).sum()))
         return replace(
             self,
             tree_size=self.tree_size[start:stop],
@@ -167,6 +187,7 @@ class Forest:
             leaf_class=self.leaf_class[entries],
             leaf_class_weight=self.leaf_class_weight[entries],
             level_rank=self.level_rank[start * n_levels : stop * n_levels],
+            rank_sets=self.rank_sets[sets],
         )
 
     def each_tree(self) -> Iterator["Forest"]:

@@ -1,24 +1,35 @@
-"""Each tree's order of each categorical feature's levels, for both backends.
+"""The order of a categorical feature's levels, for both backends.
 
-A backend sums small scores of the tree's own rows by level. docs/algorithm-options.md says why the
-order is then drawn at random around what those sums show.
+A backend sums small scores of a tree's own rows by level. Each level's effect is then drawn from
+its posterior: for a tree around pure noise, and for a node around its tree's order.
+docs/algorithm-options.md says why.
 """
 
-from itertools import pairwise
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.arrays import Floats, Ints, divide_up, starts_of
+from gpu_rf.core.rules import SET_LEVELS, GrowthRules
 from gpu_rf.core.streams import Keys, stream, tree_keys
 from gpu_rf.core.summary import BinnedFeatures
-from gpu_rf.forest import NO_RANK
+from gpu_rf.forest import NO_RANK, Forest
+from gpu_rf.kernels import constant
+
+_of_kernels = partial(constant, "growing/level_keys.cuh")
 
 CATEGORY_STREAM = 3  # of a tree's key
 TOP_SCORE = 255
-# How many standard errors the levels must differ by before the targets count at all.
-EVIDENCE = 2
+RANK_BITS = _of_kernels("RANK_BITS")
+# How many standard errors the levels must differ by before the targets count.
+TREE_EVIDENCE, NODE_EVIDENCE = 2, _of_kernels("NODE_EVIDENCE")
+# A node's k levels explain at least this over k squared: so few can't overfit much.
+FEW_LEVELS_SHARE = _of_kernels("FEW_LEVELS_SHARE")
+TERM_FRACTION_BITS = _of_kernels("TERM_FRACTION_BITS")
+KEY_FRACTION_BITS, MOST_KEY_STEPS = _of_kernels("KEY_FRACTION_BITS"), _of_kernels("MOST_KEY_STEPS")
 
 
 class LevelRanker:
@@ -31,6 +42,7 @@ class LevelRanker:
     def __init__(
         self,
         codes: BinnedFeatures,
+        n_features: int,
         targets: NDArray[Any],
         rules: GrowthRules,
         weights: NDArray[np.float64] | None = None,
@@ -39,6 +51,10 @@ class LevelRanker:
         self.features = np.array([feature for feature, _ in rules.categorical], np.uint32)
         self._levels = [codes.representatives(int(f)).astype(np.intp) for f in self.features]
         self.starts = np.cumsum([0, *map(len, self._levels)])
+        # Per feature: the bytes of a split's set, or 0 if its splits have thresholds.
+        self.set_bytes = np.zeros(n_features, np.uint8)
+        for feature, n_levels in rules.categorical:
+            self.set_bytes[feature] = divide_up(n_levels, 8) * (n_levels in SET_LEVELS)
         outputs = targets.reshape(len(targets), -1).T
         self.row_values: NDArray[np.uint16] = np.stack(
             [_quantile_scores(y, weights) if rules.is_regression else y for y in outputs]
@@ -71,24 +87,85 @@ class LevelRanker:
         scores and of their squared scores.
         """
         ranks, keys = np.empty(sums.shape[:2], np.uint16), self._keys(trees)
-        for feature, (start, end) in zip(self.features, pairwise(self.starts), strict=True):
+        for feature, start, end in zip(self.features, self.starts, self.starts[1:], strict=False):
             if start < end:
                 noise = _bell(stream(stream(keys, feature + 1), np.arange(end - start)))
-                ranks[:, start:end] = _places(_drawn_effects(sums[:, start:end], noise))
+                own = sums[:, start:end].reshape(-1, 3).T.astype(np.int64)
+                sizes = np.full(len(trees), end - start)
+                effects = _drawn_effects(own, sizes, noise.ravel(), TREE_EVIDENCE, 0)
+                ranks[:, start:end] = _places(effects.reshape(noise.shape))
         return ranks
 
-    def level_rank(self, ranks: NDArray[np.uint16]) -> NDArray[np.uint16]:
-        """Convert `ranks` from codes to level numbers, for `Forest.level_rank`."""
-        parts = []
-        for (_, n_levels), levels, (start, end) in zip(
-            self._rules.categorical, self._levels, pairwise(self.starts), strict=True
+    def with_levels(
+        self, forest: Forest, ranks: NDArray[np.uint16], sets: NDArray[np.uint8]
+    ) -> Forest:
+        """Add to grown trees their `ranks`, and `sets`: (splits, at least the bytes of any set)."""
+        tables = []
+        for (feature, n_levels), levels, start in zip(
+            self._rules.categorical, self._levels, self.starts, strict=False
         ):
-            parts.append(np.full((len(ranks), n_levels), NO_RANK, np.uint16))
-            parts[-1][:, levels] = levels[ranks[:, start:end]]
-        return np.concatenate(parts, axis=1).ravel()
+            own = ranks[:, start : start + len(levels)]
+            tables.append(np.full((len(ranks), n_levels), NO_RANK, np.uint16))
+            # A threshold lies between the values of two codes, and those are level numbers.
+            tables[-1][:, levels] = own if self.set_bytes[feature] else levels[own]
+        n_bytes = self.set_bytes[forest.feature]
+        return replace(
+            forest,
+            threshold=np.where(n_bytes, np.nan, forest.threshold),
+            categorical=self._rules.categorical,
+            level_rank=np.hstack(tables).ravel(),
+            rank_sets=sets[np.arange(sets.shape[1]) < n_bytes[:, None]],
+        )
 
     def _keys(self, trees: range) -> Keys:
         return stream(tree_keys(self._rules.seed, trees), CATEGORY_STREAM)[:, None]
+
+
+def level_keys(sums: Ints, sizes: Ints, rank: Ints, n_ranks: Ints) -> Ints:
+    """A key for each level of some nodes, in the node's order. The twin of level_keys.cuh.
+
+    The nodes' levels lie end to end, `sizes` of each. `sums` is (3, levels), `rank` is each level's
+    among its tree's `n_ranks`, and a key ends in it.
+    """
+    # Evenly spread, with about the spread of a standard normal number.
+    prior = (2 * rank + 1 - n_ranks) * (1.75 / n_ranks)
+    effects = _drawn_effects(sums, sizes, prior, NODE_EVIDENCE, FEW_LEVELS_SHARE)
+    steps = np.clip(np.rint(effects * 2**KEY_FRACTION_BITS), -MOST_KEY_STEPS, MOST_KEY_STEPS)
+    return (steps.astype(np.int64) + MOST_KEY_STEPS) << RANK_BITS | rank
+
+
+def _drawn_effects(
+    sums: Ints, sizes: Ints, prior: Floats, evidence: int, few_levels_share: int
+) -> Floats:
+    """A draw from the posterior of each level's effect, in units of the effects' spread.
+
+    Every sum over levels is of integers, so that their order can't matter.
+    """
+    rows, scores, _ = sums
+    starts = starts_of(sizes)
+    n_rows, total, squares = np.add.reduceat(sums, starts, axis=1).astype(np.float64)
+    n_levels = np.maximum(np.add.reduceat(np.sign(rows), starts), 1).astype(np.float64)
+    n_rows = np.maximum(n_rows, 1)
+    mean = total / n_rows
+    variance = np.maximum((squares - total * mean) / n_rows, 2.0**-40)
+    excess = scores - rows * mean.repeat(sizes)
+
+    # An analysis of variance gives the share that lies between levels, less its standard errors.
+    terms = np.rint(excess * excess / np.maximum(rows, 1) * 2**TERM_FRACTION_BITS)
+    between = np.add.reduceat(terms.astype(np.int64), starts) * 2.0**-TERM_FRACTION_BITS
+    by_chance, spare_rows = n_levels - 1, n_rows - n_levels
+    error = np.sqrt(2 * by_chance * spare_rows / n_rows)
+    surplus = between / variance * (n_rows - 1) / n_rows - by_chance - evidence * error
+    share = np.maximum(
+        surplus / np.maximum(spare_rows, 1), few_levels_share / (n_levels * n_levels)
+    )
+    share = np.minimum(share, 1 - 2.0**-10)
+
+    scale, share = np.sqrt(share / variance).repeat(sizes), share.repeat(sizes)
+    level_variance = rows * share + (1 - share)
+    return np.asarray(
+        (scale * excess + np.sqrt((1 - share) * level_variance) * prior) / level_variance
+    )
 
 
 def _quantile_scores(
@@ -100,33 +177,6 @@ def _quantile_scores(
     twice_middle = 2 * np.cumsum(counts) - counts
     scores = np.minimum(twice_middle * (TOP_SCORE + 1) // (2 * counts.sum()), TOP_SCORE)
     return scores.astype(np.uint16)[inverse]
-
-
-def _drawn_effects(sums: NDArray[Any], noise: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A draw from the posterior of each level's effect, in units of the effects' spread."""
-    rows, scores, squares = np.moveaxis(sums.astype(np.float64), 2, 0)
-    n_rows = np.maximum(_total(rows), 1)
-    mean = _total(scores) / n_rows
-    variance = np.maximum(_total(squares) / n_rows - mean * mean, 1e-9)
-    excess = scores - rows * mean
-    spread = squares - 2 * mean * scores + rows * mean * mean
-
-    # Pairs of rows in one level covary by the variance of the levels' effects.
-    n_others = np.maximum(rows - 1, 0)
-    per_row = 1 / np.maximum(rows, 1)
-    covariation = _total((excess * excess - spread) * per_row * (n_others > 0))
-    chance = variance * np.sqrt(2 * _total(n_others * per_row))
-    between = (covariation - EVIDENCE * chance) / np.maximum(_total(n_others), 1)
-    between = np.clip(between, 0, variance * (1 - 2.0**-20))
-
-    within = variance - between
-    level_variance = rows * between + within
-    return np.sqrt(between) * excess / level_variance + np.sqrt(within / level_variance) * noise
-
-
-def _total(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each row's sum, in strict order, so that every platform rounds alike."""
-    return np.cumsum(values, axis=1)[:, -1:]
 
 
 def _bell(bits: Keys) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from gpu_rf.core.outputs import class_starts
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import Sampler, Weights
 from gpu_rf.core.summary import BinnedFeatures
-from gpu_rf.forest import Forest
+from gpu_rf.forest import NO_RANK, Forest
 from gpu_rf.kernels import constant
 
 _of_kernels = partial(constant, "out_of_bag/shuffling.cu")
@@ -127,7 +127,7 @@ class HeldOut:
         return np.asarray(np.cumsum(losses, axis=-1)[..., -1] / self.n_outputs)
 
     def with_code_ranks(self, forest: Forest) -> Forest:
-        """The forest, with tables that take a code to a code and not a level to a level."""
+        """The forest, with tables that take a code to its rank, and not a level's number."""
         if not forest.categorical:
             return forest
         tables = []
@@ -135,9 +135,9 @@ class HeldOut:
             if feature not in self._levels:
                 self._levels[feature] = self._codes.representatives(feature).astype(np.intp)
             levels = self._levels[feature]
-            tables.append(np.searchsorted(levels, ranks[:, levels]).astype(np.uint16))
-        categorical = tuple((f, len(self._levels[f])) for f, _ in forest.categorical)
-        return replace(forest, categorical=categorical, level_rank=np.hstack(tables).ravel())
+            tables.append(np.full_like(ranks, NO_RANK))
+            tables[-1][:, : len(levels)] = ranks[:, levels]
+        return replace(forest, level_rank=np.hstack(tables).ravel())
 
 
 def limbs(products: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

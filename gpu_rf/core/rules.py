@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from gpu_rf.core.criteria import Criterion
+from gpu_rf.kernels import constant
 
 # Raise this when the same rules and data come to give other trees. A resumed checkpoint tells by it
 # that its later trees are not those that its first release would have grown.
 RULES_REVISION = 2
+# Each node orders the levels of a feature with this many, and its split has a set of them.
+SET_LEVELS = range(3, constant("growing/level_keys.cuh", "MAX_SET_LEVELS") + 1)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class GrowthRules:
     @property
     def min_rows_to_split(self) -> int:
         return max(self.min_samples_split, 2 * self.min_samples_leaf)
+
+    @property
+    def most_set_levels(self) -> int:
+        return max((n for _, n in self.categorical if n in SET_LEVELS), default=0)
 
     @property
     def is_regression(self) -> bool:

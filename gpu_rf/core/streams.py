@@ -17,6 +17,7 @@ Words = NDArray[np.uint32]
 _of_kernels = partial(constant, "primitives/streams.cuh")
 BAG_STREAM, ROOT_STREAM = _of_kernels("BAG_STREAM"), _of_kernels("ROOT_STREAM")
 THRESHOLD_STREAM, ROTATION_STREAM = _of_kernels("THRESHOLD_STREAM"), _of_kernels("ROTATION_STREAM")
+MISSING_STREAM = _of_kernels("MISSING_STREAM")
 CUT_STREAM = _of_kernels("CUT_STREAM")  # and on, one for each feature
 CELLS_LOOKED_UP = 2**14  # It changes no result.
 # 0-d arrays, which a ufunc takes faster than Python numbers.

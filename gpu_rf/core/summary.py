@@ -66,7 +66,10 @@ class Summary:
         return result
 
     def code_thresholds(self, forest: Forest) -> NDArray[np.float32]:
-        """Per split: how many of its feature's representatives lie below its threshold."""
+        """Per split: how many of its feature's representatives, or ranks, lie below its threshold.
+
+        It stays NaN for a split with a set.
+        """
         values, starts = self.representatives, self.starts[forest.feature]
         found, span = starts.copy(), self.n_codes[forest.feature]
         # A threshold is above its feature's first representative. Find the last that it is above.
@@ -74,7 +77,8 @@ class Summary:
             half = span >> 1
             found += half * (values.take(found + half, mode="wrap") < forest.threshold)
             span -= half
-        return (found + 1 - starts).astype(np.float32)
+        on_ranks = forest.n_levels().astype(bool)[forest.feature]
+        return np.where(on_ranks, np.ceil(forest.threshold), found + 1 - starts).astype(np.float32)
 
 
 def summarise(columns: Values, limits: CodeLimits) -> Summary:

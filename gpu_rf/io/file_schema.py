@@ -105,6 +105,7 @@ _FOREST_FIELDS = {
     "leaf_class": Field("leaf_class"),
     "leaf_class_weight": Field("leaf_class_weight"),
     "level_rank": Field("level_rank"),
+    "rank_sets": Field("rank_sets", if_absent=LEAVE_OUT),
 }
 FOREST = Record("forest", Forest, _FOREST_FIELDS, check_forest)
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.forest import Forest
+from gpu_rf.forest import NO_RANK, Forest
 from gpu_rf.io.errors import require
 from gpu_rf.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
 
@@ -23,6 +23,7 @@ DTYPES = {
     "leaf_class": ["uint16"],
     "leaf_class_weight": ["uint32"],
     "level_rank": ["uint16"],
+    "rank_sets": ["uint8"],
 }
 
 
@@ -33,6 +34,7 @@ def check_forest(forest: Forest) -> None:
     _check_trees(forest)
     _check_lengths(forest)
     _check_values(forest)
+    _check_levels(forest)
     if forest.n_classes:
         _check_leaf_classes(forest)
 
@@ -101,10 +103,18 @@ def _check_lengths(forest: Forest) -> None:
 
 def _check_values(forest: Forest) -> None:
     require(_lies_within(forest.feature, 0, forest.n_features - 1), "a feature is out of range")
-    require(not np.isnan(forest.threshold).any(), "a threshold is NaN")
     require(forest.weight.all(), "a node has no weight")
     require(np.isfinite(forest.gain).all(), "a gain is not finite")
     require(np.isfinite(forest.leaf_mean).all(), "a leaf's mean is not finite")
+
+
+def _check_levels(forest: Forest) -> None:
+    on_levels = forest.n_levels().astype(bool)[forest.feature]
+    require(not (np.isnan(forest.threshold) & ~on_levels).any(), "a threshold is NaN")
+    require(not ((forest.threshold < 0) & on_levels).any(), "a threshold on ranks is negative")
+    require(len(forest.rank_sets) == forest.set_sizes().sum(), "the sets don't match their splits")
+    for ranks in forest.ranks().values():
+        require(((ranks < ranks.shape[1]) | (ranks == NO_RANK)).all(), "a rank is out of range")
 
 
 def _check_leaf_classes(forest: Forest) -> None:

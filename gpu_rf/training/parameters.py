@@ -54,7 +54,7 @@ def growth_rules(
     return GrowthRules(
         criterion=criterion,
         n_classes=n_classes,
-        max_features=_max_features(parameters["max_features"], schema.n_features),
+        max_features=_max_features(parameters["max_features"], schema),
         n_draws=_n_draws(flag(parameters, "bootstrap"), parameters["max_samples"], n_rows),
         max_depth=_max_depth(parameters["max_depth"], max_leaf_nodes, n_rows),
         min_samples_split=_min_samples_split(parameters["min_samples_split"], n_rows),
@@ -147,11 +147,14 @@ def memory_budget(max_device_memory: Any) -> int | None:
     return int(size)
 
 
-def _max_features(value: Any, n_features: int) -> int:
+def _max_features(value: Any, schema: Schema) -> int:
+    n_features = schema.n_features
     if value is None:
         count = n_features
     elif isinstance(value, str) and value in FEATURE_COUNTS:
-        count = FEATURE_COUNTS[value](n_features)
+        # A category counts as the two-valued features that could spell its levels.
+        n_more = sum(max(n_levels - 1, 1).bit_length() - 1 for _, n_levels in schema.categorical)
+        count = FEATURE_COUNTS[value](n_features + n_more)
     elif is_integer(value) and value >= 1:
         count = int(value)
     elif _is_float(value) and 0 < value <= 1:

@@ -107,6 +107,7 @@ def keep_splits(forest: Forest, wanted: NDArray[np.bool_]) -> Forest:
         threshold=forest.threshold[kept],
         missing_left=forest.missing_left[kept],
         gain=forest.gain[kept],
+        rank_sets=forest.rank_sets[kept.repeat(forest.set_sizes())],
         **leaves,
     )
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpu_rf.core.categories import LevelRanker
+from gpu_rf.core.categories import LevelRanker, level_keys
 from gpu_rf.core.criteria import Criterion, log2_table
 from gpu_rf.core.sampler import BagBalancer, Sampler
 from gpu_rf.core.streams import feistel_shape
@@ -198,6 +198,7 @@ class Node:
         None  # feature, left code, right code, missing left, gain, share of the gap
     )
     children: list = field(default_factory=list)
+    left_ranks: list | None = None  # whether each rank goes left, if the split has a set
 
 
 class NaiveTree:
@@ -209,9 +210,11 @@ class NaiveTree:
         rows = bag(rules, number, len(targets), weights)
         if rules.balance_bags:
             rows = balanced(rows, BagBalancer(targets, rules))
-        self.level_rank = np.empty(0, np.uint16)
+        self.level_rank, self.n_levels = np.empty(0, np.uint16), dict(rules.categorical)
         if rules.categorical:
-            self.rank_levels(LevelRanker(codes, targets, rules, weights), rows, number)
+            self.rank_levels(
+                LevelRanker(codes, codes.n_features, targets, rules, weights), rows, number
+            )
         self.root_weight = sum(rows.values())
         ranges = {feature: (0, n - 1) for feature, n in enumerate(self.n_codes)}
         self.nodes = [self.node(rows, stream(self.key, 1), 0, ranges)]
@@ -232,7 +235,37 @@ class NaiveTree:
         for feature, start in starts.items():
             for row, code in self.present(rows, feature).items():
                 self.columns[feature][row] = int(ranks[0, start + code])
-        self.level_rank = ranker.level_rank(ranks)
+        self.scores, self.tree_ranks, tables = scores.tolist(), {}, []
+        for feature, start in starts.items():
+            self.tree_ranks[feature] = list(self.columns[feature])
+            tables.append(np.full(self.n_levels[feature], 0xFFFF, np.uint16))
+            for code, level in enumerate(self.values[feature]):
+                rank = ranks[0, start + code]
+                stored = rank if self.has_sets(feature) else self.values[feature][rank]
+                tables[-1][int(level)] = stored
+        self.level_rank = np.concatenate(tables)
+
+    def has_sets(self, feature):
+        return 3 <= self.n_levels.get(feature, 0) <= 256
+
+    def order_levels(self, rows, feature):
+        """Give these rows their levels' places in the node's order. Returns each rank's key."""
+        n_ranks, ranks = self.n_codes[feature], self.tree_ranks[feature]
+        rows, sums = [row for row in rows if ranks[row] != n_ranks], np.zeros((3, n_ranks), int)
+        for row in rows:
+            sums[:, ranks[row]] += [1, self.scores[row], self.scores[row] ** 2]
+        keys = level_keys(sums, np.array([n_ranks]), np.arange(n_ranks), n_ranks).tolist()
+        in_order = sorted({keys[ranks[row]] for row in rows})
+        for row in rows:
+            self.columns[feature][row] = in_order.index(keys[ranks[row]])
+        return keys
+
+    def left_ranks(self, keys, feature, left, right):
+        ranks = self.tree_ranks[feature]
+        last_left = max(keys[ranks[row]] for row in self.present(left, feature))
+        rights = [keys[ranks[row]] for row in self.present(right, feature)]
+        goes_left = [not rights or key - last_left <= min(rights) - key for key in keys]
+        return goes_left + [False] * (self.n_levels[feature] - len(keys))
 
     def node(self, weights, key, depth, ranges):
         rules, node = self.rules, Node(weights)
@@ -245,9 +278,11 @@ class NaiveTree:
             return node
         step, outputs = rescaled(rules.criterion, outputs)
 
-        best = None
+        best, keys = None, {}
         for feature in self.tried_features(weights, key):
-            share = unit_interval(stream(key, 3 + feature))
+            if self.has_sets(feature):
+                keys[feature] = self.order_levels(weights, feature)
+            share = unit_interval(stream(key, 4 + feature))
             for left, missing_left in self.candidates(weights, feature, ranges[feature], share):
                 value = self.candidate_score(weights, outputs, feature, left)
                 if value is not None and (best is None or value > best[0]):
@@ -266,13 +301,18 @@ class NaiveTree:
         right_code = min(self.present(right, feature).values(), default=self.n_codes[feature])
         if len(self.present(weights, feature)) == len(weights):
             missing_left = sum(left.values()) > sum(right.values())
+            if feature in self.n_levels:
+                missing_left = unit_interval(stream(key, 3)) * weight < sum(left.values())
         low, high = ranges[feature]
+        if self.has_sets(feature):
+            node.left_ranks = self.left_ranks(keys[feature], feature, left, right)
+        narrowed = [(low, high)] * 2 if node.left_ranks else [(low, left_code), (right_code, high)]
         gap = stream(stream(self.key, 2), weight << 32 | left_code << 16 | right_code)
         share = unit_interval(gap) if rules.random_thresholds else 0.5
         node.split = feature, left_code, right_code, missing_left, best_gain, share
         node.children = [
-            self.node(left, stream(key, 0), depth + 1, ranges | {feature: (low, left_code)}),
-            self.node(right, stream(key, 1), depth + 1, ranges | {feature: (right_code, high)}),
+            self.node(left, stream(key, 0), depth + 1, ranges | {feature: narrowed[0]}),
+            self.node(right, stream(key, 1), depth + 1, ranges | {feature: narrowed[1]}),
         ]
         return node
 
@@ -346,6 +386,12 @@ def naive_forest(codes, targets, rules, trees, weights=None):
     feature, left_code, right_code = (np.array([s[i] for s in splits], np.int32) for i in range(3))
     classes = [grown[0].leaf_classes(leaf) for leaf in leaves if rules.n_classes]
     means = [mean for leaf in leaves if not rules.n_classes for mean in grown[0].leaf_means(leaf)]
+    threshold = codes.summary.thresholds(
+        feature, left_code, right_code, np.array([s[5] for s in splits])
+    )
+    sets = [node.left_ranks for node in nodes if node.split]
+    threshold[[bits is not None for bits in sets]] = np.nan
+    octets = [octet for bits in sets if bits for octet in np.packbits(bits, bitorder="little")]
     return Forest(
         n_features=codes.n_features,
         n_classes=rules.n_classes,
@@ -357,9 +403,8 @@ def naive_forest(codes, targets, rules, trees, weights=None):
         is_split=np.array([node.split is not None for node in nodes]),
         weight=np.array([sum(node.weights.values()) for node in nodes], np.uint32),
         feature=feature,
-        threshold=codes.summary.thresholds(
-            feature, left_code, right_code, np.array([s[5] for s in splits])
-        ),
+        threshold=threshold,
+        rank_sets=np.array(octets, np.uint8),
         missing_left=np.array([split[3] for split in splits], np.bool_),
         gain=np.array([split[4] for split in splits], np.float64),
         leaf_mean=np.array(means),

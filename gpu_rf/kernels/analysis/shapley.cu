@@ -214,7 +214,8 @@ explain_trees(const void* __restrict__ packed_nodes, const ShapSplit* __restrict
         [&](u32 index) {
           const Node<NodeKey> node = forest.nodes[index];
           const u32 feature = forest.feature_of(node.word);
-          return forest.goes_right(node, tile.key(list.tree, feature, tile.fetch(feature)));
+          return forest.goes_right(node,
+                                   tile.key(list.tree, feature, tile.fetch(feature), node.payload));
         },
         [&](u32 index, double term) {
           const u32 feature = forest.feature_of(forest.nodes[index].word);

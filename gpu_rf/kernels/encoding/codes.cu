@@ -67,15 +67,19 @@ copy_representatives(const u32* __restrict__ words, u32 key_words, const u64* __
 }
 
 // A thread owns a split, and writes how many of its feature's representatives lie below its
-// threshold. The first always does.
+// threshold. The first always does. On a categorical feature, it counts ranks, and NaN stays NaN.
 KERNEL(1024)
 find_code_thresholds(const void* __restrict__ representatives, u32 key_bytes,
                      const u64* __restrict__ starts, const i32* __restrict__ features,
                      const void* __restrict__ thresholds, Matrix layout,
-                     float* __restrict__ found) {
+                     const bool* __restrict__ is_categorical, float* __restrict__ found) {
   if (thread_in_grid() >= layout.n_rows) return;
   const u32 split = u32(thread_in_grid());
   const double threshold = value_of_key(read_key<u64>(thresholds, layout, split, 0));
+  if (is_categorical && is_categorical[features[split]]) {
+    found[split] = float(ceil(threshold));
+    return;
+  }
   const u64 start = starts[features[split]];
   u32 last = 0;
   for (u32 span = u32(starts[features[split] + 1] - start); span > 1; span -= span / 2) {

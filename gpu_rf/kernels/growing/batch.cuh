@@ -21,13 +21,17 @@ struct Rules {
   double min_gain_per_weight;
   double min_weight_fraction;
   // Addresses of tables, each 0 unless its option is in use.
-  u64 rank_starts;        // i32 per feature: where its ranks begin in a tree's, or -1
+  u64 categories;         // a Category per feature
   u64 ranks;              // u16, (trees, n_ranks)
+  u64 entry_ranks;        // Code, (columns of ranks, n_entries): see categories.cu
   u64 trends;             // i8 per feature: its monotonic constraint
   u64 code_values;        // double per code: its representative, for random thresholds
   u64 code_value_starts;  // u64 per feature
   u64 first_classes;      // u32 per output and one more, if there are classes and several outputs
   u32 n_ranks;
+  u32 n_entries;
+  u32 n_categorical;
+  u32 most_set_levels;
   u32 n_outputs;
   u32 n_rows;
   u32 n_features;
@@ -181,20 +185,28 @@ DEVICE void for_each_loaded(Span rows, u32 step, Load load, Visit visit) {
   }
 }
 
+// Calls visit(position, entry, read(position, the entry's row)).
+template <typename Visit, typename Read>
+DEVICE void gather_at(const Entry* __restrict__ entries, Span rows, u32 step, Visit visit,
+                      Read read) {
+  struct Gathered {
+    Entry entry;
+    decltype(read(0, 0)) value;
+  };
+  const auto load = [&](u32 position) {
+    const Entry entry = entries[position];
+    return Gathered{entry, read(position, row_of(entry))};
+  };
+  for_each_loaded(rows, step, load,
+                  [&](u32 position, Gathered row) { visit(position, row.entry, row.value); });
+}
+
 // Calls visit(position, entry, value), where `value` is the entry's row's element of `column`.
 template <typename T, typename Visit>
 DEVICE void gather(const Entry* __restrict__ entries, Span rows, u32 step,
                    const T* __restrict__ column, u32 row_stride, Visit visit) {
-  struct Gathered {
-    Entry entry;
-    T value;
-  };
-  const auto load = [&](u32 position) {
-    const Entry entry = entries[position];
-    return Gathered{entry, column[u64(row_of(entry)) * row_stride]};
-  };
-  for_each_loaded(rows, step, load,
-                  [&](u32 position, Gathered row) { visit(position, row.entry, row.value); });
+  gather_at(entries, rows, step, visit,
+            [&](u32, u32 row) { return column[u64(row) * row_stride]; });
 }
 
 // The rows of one chunk of a node.

@@ -51,6 +51,19 @@ write_splits(u64 seed, u64 first_tree, const Node* __restrict__ nodes,
   }
 }
 
+// A thread per node of the Forest. Copies a split's line of `node_sets` to `split_sets`.
+KERNEL(1024)
+write_split_sets(const Node* __restrict__ nodes, const i64* __restrict__ order, u32 n_nodes,
+                 const u32* __restrict__ splits_so_far, u32 n_words,
+                 const u32* __restrict__ node_sets, u32* __restrict__ split_sets) {
+  const u64 index = thread_in_grid();
+  if (index >= n_nodes || nodes[order[index]].feature == LEAF) return;
+  const u64 split = splits_so_far[index] - 1;
+  for (u32 word = 0; word < n_words; ++word) {
+    split_sets[split * n_words + word] = node_sets[order[index] * n_words + word];
+  }
+}
+
 // In the rest a warp owns a leaf, whose rows still lie where its parent moved them. `targets` is
 // (rows, outputs), and null for a classifier with one output.
 

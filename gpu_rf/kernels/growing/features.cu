@@ -4,6 +4,7 @@
 // variant Code: u8 u16
 #include "growing/candidates.cuh"
 #include "growing/targets.cuh"
+#include "growing/varying.cuh"
 #include "primitives/keys.cuh"
 
 // The feature at a place in a node's order. Past the last place, it is the last feature again.
@@ -12,92 +13,71 @@ DEVICE u32 feature_in_order(u32 place, const Search& search, const Rules& rules)
                  rules.grid_width, rules.round_pairs);
 }
 
-// The lanes whose `column` differs in `rows` from its code in `first_row`. It stops once all the
-// `wanted` lanes do, and may then miss others.
-DEVICE u32 differing_lanes(const Code* __restrict__ column, u32 first_row, Span rows, u32 wanted,
-                           const Entry* __restrict__ entries, const Rules& rules) {
-  const u32 reference = column[u64(first_row) * rules.row_stride];
-  u32 difference = 0;
-  u32 differing = 0;
-  // Each round takes as many rows as all before it, so a constant column needs few rounds.
-  for (u32 begin = rows.begin, end = begin + LOADS_IN_FLIGHT;
-       begin < rows.end && (wanted & ~differing); begin = end, end += end - rows.begin) {
-    gather(entries, {begin, min(end, rows.end)}, 1, column, rules.row_stride,
-           [&](u32, Entry, u32 code) { difference |= code ^ reference; });
-    differing = __ballot_sync(ALL_LANES, difference != 0);
+// Goes down the node's order, a lane to a place, up to `n_places`, and lists in `own_tried` the
+// first `max_features` for which varies(feature). Returns how many it found.
+template <typename Varies>
+DEVICE u32 list_varying(u32* own_tried, u32 n_places, const Search& search, const Rules& rules,
+                        Varies varies) {
+  u32 n_found = 0;
+  for (u32 first = 0; first < n_places && n_found < rules.max_features; first += WARP_SIZE) {
+    const u32 feature = feature_in_order(first + lane_index(), search, rules);
+    const bool is_varying = first + lane_index() < n_places && varies(feature);
+    const u32 varying = __ballot_sync(ALL_LANES, is_varying);
+    const u32 slot = n_found + rank_among(varying);
+    if (own_tried && is_varying && slot < rules.max_features) own_tried[slot] = feature;
+    n_found += __popc(varying);
   }
-  return differing;
+  return min(n_found, rules.max_features);
 }
 
-// Lists the features of the `varying` lanes after a node's `n_before`, as far as there is room.
-DEVICE void list_varying(u32 varying, u32 feature, u32 n_before, u32* __restrict__ own_tried,
-                         const Rules& rules) {
-  const u32 slot = n_before + rank_among(varying);
-  if ((varying >> lane_index() & 1) && slot < rules.max_features) own_tried[slot] = feature;
+// Whether this is the last of `n_warps` to come here. It then sees the others' atomics.
+DEVICE bool arrives_last(u32* n_arrived, u32 n_warps) {
+  __threadfence();
+  __syncwarp();
+  const u32 n_before = lane_index() == 0 && n_warps > 1 ? atomicAdd(n_arrived, 1u) : 0;
+  const bool is_last = __shfl_sync(ALL_LANES, n_before, 0) == n_warps - 1;
+  __threadfence();
+  return is_last;
 }
 
-// A node of several chunks has a bit for each place in its order. No two such nodes start within a
-// chunk's length of each other.
-DEVICE u64 first_place_word(const Node& node, const Rules& rules) {
-  return u64(node.start / rules.chunk_rows) * divide_up(rules.n_features, WARP_SIZE);
-}
-
-// Goes down the node's order, a lane to a feature, until `max_features` of them vary in the chunk.
-// A node of one chunk gets its list in `tried`. The chunks of a larger one set the bits of those
-// places in `varying_places`, which is zeroed: none stops before the last place that the node
-// needs.
+// Lists in `tried` the first `max_features` features in the node's order that vary in it.
+//
+// On dense data, a few rows show that the very first do. Otherwise every chunk marks all the
+// features that vary, and the last to finish makes the list. `all_marks` is (chunks, words) and
+// zeroed. A node's first chunk has a count of the finished ones there, and then a bit a feature.
 KERNEL(1024)
 choose_features(Rules rules, const Code* __restrict__ codes, const u64* __restrict__ entries,
                 const Node* __restrict__ nodes, Search* searches, u32 n_chunks,
-                const u32* __restrict__ chunk_nodes, u32* varying_places, u32* __restrict__ tried) {
+                const u32* __restrict__ chunk_nodes, u32* all_marks, u32 n_words, u32* tried) {
   const u32 chunk = warp_in_grid();
   if (chunk >= n_chunks) return;
   const Node& node = nodes[chunk_nodes[chunk]];
   Search& search = searches[chunk_nodes[chunk]];
-  const Span rows = chunk_rows(chunk, node, search, rules);
-  const u32 first_row = row_of(entries[node.start]);
-  const bool is_whole = node.n_rows <= rules.chunk_rows;
+  const u32 n_node_chunks = divide_up(node.n_rows, rules.chunk_rows);
+  u32* own_tried = tried + first_tried(search, rules);
 
-  u32 n_found = 0;
-  for (u32 first = 0; first < rules.n_features && n_found < rules.max_features;
-       first += WARP_SIZE) {
-    const u32 feature = feature_in_order(first + lane_index(), search, rules);
-    u32 varying = lowest_lanes(rules.n_features - first);
-    // A search passes over a constant feature, so a node that tries them all need not look.
-    if (rules.max_features < rules.n_features) {
-      const u32 wanted = varying & lowest_lanes(rules.max_features - n_found);
-      varying &= differing_lanes(codes + feature, first_row, rows, wanted, entries, rules);
+  // A search passes over a constant feature, so a node that tries them all need not look.
+  const bool tries_all = rules.max_features == rules.n_features;
+  u32 n_tried =
+      list_varying(n_node_chunks == 1 ? own_tried : nullptr, rules.max_features, search, rules,
+                   [&](u32 feature) {
+                     return tries_all || probes_differ(codes + feature, node, entries, rules);
+                   });
+  const bool takes_first = n_tried == rules.max_features;
+  if (!takes_first || n_node_chunks > 1) {
+    u32* n_finished = all_marks + u64(search.first_chunk) * n_words;
+    u32* marks = n_finished + 1;
+    if (!takes_first) {
+      mark_varying(marks, row_of(entries[node.start]), chunk_rows(chunk, node, search, rules),
+                   codes, entries, rules);
     }
-    if (is_whole) {
-      list_varying(varying, feature, n_found, tried + first_tried(search, rules), rules);
-    } else if (lane_index() == 0) {
-      atomicOr(&varying_places[first_place_word(node, rules) + first / WARP_SIZE], varying);
-    }
-    n_found += __popc(varying);
+    if (!arrives_last(n_finished, n_node_chunks)) return;
+    // An atomic reads past the multiprocessor's own cache, which may be stale.
+    n_tried = list_varying(own_tried, rules.n_features, search, rules, [&](u32 feature) {
+      return takes_first || (atomicOr(&marks[feature / WARP_SIZE], 0u) >> feature % WARP_SIZE & 1);
+    });
   }
-  if (is_whole && lane_index() == 0) search.n_tried = min(n_found, rules.max_features);
-}
-
-// The first chunk of a node of several turns its `varying_places` into its list in `tried`.
-KERNEL(1024)
-list_features(Rules rules, const Node* __restrict__ nodes, Search* searches, u32 n_chunks,
-              const u32* __restrict__ chunk_nodes, const u32* __restrict__ varying_places,
-              u32* __restrict__ tried) {
-  const u32 chunk = warp_in_grid();
-  if (chunk >= n_chunks) return;
-  const Node& node = nodes[chunk_nodes[chunk]];
-  Search& search = searches[chunk_nodes[chunk]];
-  if (node.n_rows <= rules.chunk_rows || chunk != search.first_chunk) return;
-
-  u32 n_found = 0;
-  for (u32 first = 0; first < rules.n_features && n_found < rules.max_features;
-       first += WARP_SIZE) {
-    const u32 varying = varying_places[first_place_word(node, rules) + first / WARP_SIZE];
-    const u32 feature = feature_in_order(first + lane_index(), search, rules);
-    list_varying(varying, feature, n_found, tried + first_tried(search, rules), rules);
-    n_found += __popc(varying);
-  }
-  if (lane_index() == 0) search.n_tried = min(n_found, rules.max_features);
+  if (lane_index() == 0) search.n_tried = n_tried;
 }
 
 // For a regression with several outputs. `extremes` is (nodes, outputs, 2) and zeroed. It gets the

@@ -1,6 +1,6 @@
 // From one frontier to the next: accepting splits, making children and queueing their work.
 // A node's index comes from a prefix sum. Only the queues are in the order of atomics.
-#include "growing/candidates.cuh"
+#include "growing/options.cuh"
 #include "growing/targets.cuh"
 
 // The counters that the host reads. The first five count the open nodes in each size's queue.
@@ -131,6 +131,14 @@ accept_splits(Rules rules, u32 n_nodes, Node* __restrict__ nodes,
   is_split[index] = splits;
 }
 
+// Whether missing values go left, where the node had none. An unseen level is like a row of the
+// node drawn at random, so it takes each side by weight.
+DEVICE bool leans_left(const Node& node, const Search& search, const Rules& rules) {
+  if (!is_categorical(node.feature, rules))
+    return search.left_weight > node.weight - search.left_weight;
+  return unit_interval(stream(search.key, MISSING_STREAM)) * node.weight < search.left_weight;
+}
+
 // Two threads per parent, one for each child. Reads what partition.cu measured, and the moved
 // `entries`. `splits_so_far` is the running sum of accept_splits' flags.
 KERNEL(1024)
@@ -164,7 +172,7 @@ open_children(Rules rules, u32 depth, u32 n_parents, Node* parents,
       parent.left_code = u16(split.left_code);
       parent.right_code = u16(split.right_code);
       parent.missing_left =
-          split.has_missing ? unpack(split.best).missing_left : split.left_weight > right_weight;
+          split.has_missing ? unpack(split.best).missing_left : leans_left(parent, split, rules);
     }
   }
   add_node({nodes, searches, queues, capacity, chunk_nodes, slab_nodes, counters}, exists, index,
@@ -172,7 +180,7 @@ open_children(Rules rules, u32 depth, u32 n_parents, Node* parents,
 }
 
 // A block per large node. Writes its (low, high) codes of every feature: its parent's, narrowed by
-// the parent's split. The parents' arrays are null for roots.
+// the parent's threshold. The parents' arrays are null for roots.
 KERNEL(1024)
 inherit_ranges(Rules rules, const u32* __restrict__ n_codes, const u32* __restrict__ queue,
                const Search* __restrict__ searches, const Node* __restrict__ parents,
@@ -185,7 +193,7 @@ inherit_ranges(Rules rules, const u32* __restrict__ n_codes, const u32* __restri
     if (parents) {
       range =
           parent_ranges[u64(parent_searches[parent].queue_position) * rules.n_features + feature];
-      if (i32(feature) == parents[parent].feature) {
+      if (i32(feature) == parents[parent].feature && !has_sets(feature, rules)) {
         // A right child of missing rows alone would get a low above its high.
         if (index % 2) range.low = u16(min(u32(parents[parent].right_code), u32(range.high)));
         if (index % 2 == 0) range.high = parents[parent].left_code;

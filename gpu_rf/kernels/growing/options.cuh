@@ -3,15 +3,48 @@
 #include "growing/batch.cuh"
 #include "growing/candidates.cuh"
 
-// The tree's rank of each code of a categorical feature, or null for any other.
-DEVICE const u16* ranks_of(u32 feature, u32 tree, const Rules& rules) {
-  if (!rules.ranks) return nullptr;
-  const i32 start = at_address<i32>(rules.rank_starts)[feature];
-  return start < 0 ? nullptr : at_address<u16>(rules.ranks) + u64(tree) * rules.n_ranks + start;
+struct Category {
+  i32 number;      // among the categorical features, or -1 for any other
+  u32 first_rank;  // in a tree's table
+  u32 has_sets;    // whether each node orders its levels
+};
+
+DEVICE const Category& category_of(u32 feature, const Rules& rules) {
+  return at_address<Category>(rules.categories)[feature];
 }
 
-DEVICE u32 ranked(u32 code, const u16* __restrict__ ranks, u32 missing_code) {
-  return ranks && code != missing_code ? ranks[code] : code;
+DEVICE bool is_categorical(u32 feature, const Rules& rules) {
+  return rules.categories && category_of(feature, rules).number >= 0;
+}
+
+DEVICE bool has_sets(u32 feature, const Rules& rules) {
+  return rules.categories && category_of(feature, rules).has_sets;
+}
+
+// The entries have a column of ranks for each slot or each categorical feature, whichever is fewer.
+DEVICE u32 n_rank_columns(const Rules& rules) {
+  return min(rules.max_features, rules.n_categorical);
+}
+
+DEVICE u32 rank_column(u32 slot, u32 feature, const Rules& rules) {
+  return rules.max_features < rules.n_categorical ? slot : category_of(feature, rules).number;
+}
+
+// Calls visit(position, entry, code) with what a node sees of the feature at one of its slots: its
+// codes or, if it is categorical, their ranks. Only a kernel that MAY_RANK pays for the second.
+template <bool MAY_RANK, typename C, typename Visit>
+DEVICE void gather_codes(const Entry* __restrict__ entries, Span rows, u32 step,
+                         const C* __restrict__ codes, u32 slot, u32 feature, const Rules& rules,
+                         Visit visit) {
+  const bool is_ranked = MAY_RANK && is_categorical(feature, rules);
+  const C* column = codes + feature;
+  if (is_ranked) {
+    column =
+        at_address<C>(rules.entry_ranks) + u64(rank_column(slot, feature, rules)) * rules.n_entries;
+  }
+  gather_at(entries, rows, step, visit, [&](u32 position, u32 row) {
+    return column[is_ranked ? position : u64(row) * rules.row_stride];
+  });
 }
 
 // 1 if predictions must rise with the feature, -1 if they must fall, else 0.

@@ -16,25 +16,23 @@ mark_sides(Rules rules, const Code* __restrict__ codes, const u32* __restrict__ 
   if (node.feature == LEAF) return;
   const Candidate split = unpack(search.best);
   const u32 missing_code = n_codes[node.feature];
-  const u16* ranks = ranks_of(node.feature, node.tree, rules);
 
   u32 n_left = 0;
   u32 left_weight = 0;
   u32 left_code = 0;
   u32 right_code = CODE_MASK;
   bool has_missing = false;
-  gather(entries, from_lane(chunk_rows(chunk, node, search, rules)), WARP_SIZE,
-         codes + node.feature, rules.row_stride, [&](u32 position, Entry entry, u32 raw_code) {
-           const u32 code = ranked(raw_code, ranks, missing_code);
-           const bool missing = code == missing_code;
-           const bool left = missing ? split.missing_left : code <= split.cut;
-           goes_left[position] = left;
-           has_missing |= missing;
-           n_left += left;
-           if (left) left_weight += weight_of(entry, rules);
-           if (left && !missing) left_code = max(left_code, code);
-           if (!left) right_code = min(right_code, code);
-         });
+  gather_codes<true>(entries, from_lane(chunk_rows(chunk, node, search, rules)), WARP_SIZE, codes,
+                     split.slot, node.feature, rules, [&](u32 position, Entry entry, u32 code) {
+                       const bool missing = code == missing_code;
+                       const bool left = missing ? split.missing_left : code <= split.cut;
+                       goes_left[position] = left;
+                       has_missing |= missing;
+                       n_left += left;
+                       if (left) left_weight += weight_of(entry, rules);
+                       if (left && !missing) left_code = max(left_code, code);
+                       if (!left) right_code = min(right_code, code);
+                     });
 
   n_left = warp_sum(n_left);
   left_weight = warp_sum(left_weight);

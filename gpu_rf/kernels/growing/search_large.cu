@@ -87,11 +87,11 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
   }
 
   const Bucketing bucketing = spec.bucketing;
-  const u16* ranks = GENERAL ? ranks_of(spec.feature, node.tree, rules) : nullptr;
+  const u32 feature = spec.feature;
+  const u32 slot = spec.slot;
   // Eight-bit codes have a bucket each, and need no closer look but for a random threshold.
   constexpr bool MEASURES = GENERAL || sizeof(Code) > 1;
-  const u32 missing_code = n_codes[spec.feature];
-  const Code* column = codes + spec.feature;
+  const u32 missing_code = n_codes[feature];
   u32* own_counters = counters + own * histogram_size;
   CodeRange range;
   // Slabs of one node are equal, so that none is too short to pay for its own flush.
@@ -101,19 +101,19 @@ build_histograms(Rules rules, const Code* __restrict__ codes, const u32* __restr
     const bool adds_rows = count_rows && channel.output == 0;
     __syncthreads();
     if (counting) {
-      gather(entries, {channel.rows.begin + own_row, channel.rows.end}, rows_at_once, column,
-             rules.row_stride, [&](u32 position, Entry entry, Code raw_code) {
-               if (!channel.holds(position, scaled_targets, rules)) return;
-               const u32 code = ranked(raw_code, ranks, missing_code);
-               u32* counter =
-                   own_counters + (code == missing_code ? MISSING_BUCKET : bucketing.bucket(code));
-               const u32 weight = weight_of(entry, rules);
-               const u32 target =
-                   REGRESSION ? target_at(scaled_targets, position, channel.output, rules) : 0;
-               add_to_bucket(counter, SHARED_PLANE_SIZE, weight, u64(weight) * target);
-               if (adds_rows) atomicAdd(counter + PLANES_PER_CLASS * SHARED_PLANE_SIZE, 1u);
-               if (MEASURES) range.add(code, missing_code);
-             });
+      gather_codes<GENERAL>(
+          entries, {channel.rows.begin + own_row, channel.rows.end}, rows_at_once, codes, slot,
+          feature, rules, [&](u32 position, Entry entry, u32 code) {
+            if (!channel.holds(position, scaled_targets, rules)) return;
+            u32* counter =
+                own_counters + (code == missing_code ? MISSING_BUCKET : bucketing.bucket(code));
+            const u32 weight = weight_of(entry, rules);
+            const u32 target =
+                REGRESSION ? target_at(scaled_targets, position, channel.output, rules) : 0;
+            add_to_bucket(counter, SHARED_PLANE_SIZE, weight, u64(weight) * target);
+            if (adds_rows) atomicAdd(counter + PLANES_PER_CLASS * SHARED_PLANE_SIZE, 1u);
+            if (MEASURES) range.add(code, missing_code);
+          });
     }
     __syncthreads();
 

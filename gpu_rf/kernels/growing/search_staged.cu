@@ -78,14 +78,12 @@ search_staged(Rules rules, const Code* __restrict__ codes, const u32* __restrict
   const u32 own_row = threadIdx.x / n_slots;
   const u32 own_column = threadIdx.x % n_slots;
   if (own_row < rows_at_once) {
-    const u32 feature = feature_at(slots.begin + own_column, tried, search, rules);
-    const u16* ranks = GENERAL ? ranks_of(feature, nodes[node].tree, rules) : nullptr;
-    const u32 missing_code = n_codes[feature];
+    const u32 slot = slots.begin + own_column;
     Code* target = staged + own_column * column_size;
-    gather(entries, {rows.begin + own_row, rows.end}, rows_at_once, codes + feature,
-           rules.row_stride, [&](u32 position, Entry, Code code) {
-             target[position - rows.begin] = Code(ranked(code, ranks, missing_code));
-           });
+    gather_codes<GENERAL>(
+        entries, {rows.begin + own_row, rows.end}, rows_at_once, codes, slot,
+        feature_at(slot, tried, search, rules), rules,
+        [&](u32 position, Entry, Code code) { target[position - rows.begin] = code; });
   }
   __syncthreads();
   if (warp_in_block() >= n_slots) return;

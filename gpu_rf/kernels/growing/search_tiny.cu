@@ -157,13 +157,11 @@ search_tiny(Rules rules, const Code* __restrict__ codes, const u32* __restrict__
     if (slot < slots.end) {
       feature = feature_at(slot, tried, search, rules);
       const u32 missing_code = n_codes[feature];
-      const u16* ranks = GENERAL ? ranks_of(feature, node.tree, rules) : nullptr;
-      gather(entries, rows, 1, codes + feature, rules.row_stride,
-             [&](u32 position, Entry, Code raw_code) {
-               const u32 code = ranked(raw_code, ranks, missing_code);
-               work.codes[lane_index()][position - rows.begin] = u16(code);
-               range.add(code, missing_code);
-             });
+      gather_codes<GENERAL>(entries, rows, 1, codes, slot, feature, rules,
+                            [&](u32 position, Entry, u32 code) {
+                              work.codes[lane_index()][position - rows.begin] = u16(code);
+                              range.add(code, missing_code);
+                            });
     }
     const u32 n_pairs = list_trials(work.trials, range, feature, search.key, rules) * n_rows;
     __syncwarp();

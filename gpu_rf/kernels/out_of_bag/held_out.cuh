@@ -41,16 +41,12 @@ DEVICE u32 load_code(const HeldOut& fit, u32 row, u32 feature) {
   return at_address<Code>(fit.codes)[u64(row) * fit.row_stride + feature];
 }
 
-DEVICE NodeKey key_of_code(const HeldOut& fit, u32 tree, u32 feature, u32 code) {
+DEVICE NodeKey key_of_code(const HeldOut& fit, u32 tree, u32 feature, u32 code, NodeKey payload) {
   if (fit.levels.table_size && fit.levels.n_levels(feature)) {
-    return rank_key<NodeKey>(fit.levels, tree, feature, code);
+    return level_key(fit.levels, tree, feature, code, payload);
   }
   const bool is_missing = fit.missing_codes && code == at_address<u32>(fit.missing_codes)[feature];
   return is_missing ? Keys<NodeKey>::MISSING : key_of_count<NodeKey>(code);
-}
-
-DEVICE NodeKey code_key(const HeldOut& fit, u32 tree, u32 row, u32 feature) {
-  return key_of_code(fit, tree, feature, load_code(fit, row, feature));
 }
 
 DEVICE bool is_scored(const HeldOut& fit, u32 row) {

@@ -108,12 +108,15 @@ struct ListedRow {
                               Swap second = {NO_GROUP, 0}) const {
     const PackedForest<NodeKey> forest = forest_of(fit);
     Walker<NodeKey> walkers[1] = {forest.start_at(start)};
-    forest.walk(walkers, [&](u32, u32 feature) {
+    const auto load = [&](u32, u32 feature) {
       const i32 group = at_address<i32>(shuffle.group_of)[feature];
       const u32 source = group == first.group    ? first.donor
                          : group == second.group ? second.donor
                                                  : row;
-      return code_key(fit, tree, source, feature);
+      return load_code(fit, source, feature);
+    };
+    forest.walk(walkers, load, [&](u32, u32 feature, u32 code, NodeKey payload) {
+      return key_of_code(fit, tree, feature, code, payload);
     });
     return walkers[0];
   }

@@ -30,7 +30,9 @@ DEVICE void visit_leaves(const HeldOut& fit, u32 row, u64 in_bag, Visit visit) {
     }
     forest.walk(
         walkers, [&](u32, u32 feature) { return load_code(fit, row, feature); },
-        [&](u32 i, u32 feature, u32 code) { return key_of_code(fit, trees[i], feature, code); });
+        [&](u32 i, u32 feature, u32 code, NodeKey payload) {
+          return key_of_code(fit, trees[i], feature, code, payload);
+        });
 #pragma unroll
     for (u32 i = 0; i < TREES_PER_THREAD; ++i) {
       if (i < n_walkers) visit(trees[i], walkers[i].node);

@@ -1,4 +1,4 @@
-// Each tree's ranks of the levels of categorical features, which it compares with its thresholds.
+// Each tree's ranks of the levels of categorical features, and its splits' sets of ranks.
 #pragma once
 #include "primitives/keys.cuh"
 
@@ -18,6 +18,7 @@ DEVICE K key_of_count(u32 count) {
 struct LevelRanks {
   u64 starts_address;  // u32: each feature's first cell, and then the table's size
   u64 ranks_address;   // u16: (trees, table)
+  u64 sets_address;    // u8: the Forest's rank_sets
   u64 table_size;
 
   DEVICE u32 start(u32 feature) const { return at_address<u32>(starts_address)[feature]; }
@@ -32,11 +33,16 @@ struct LevelRanks {
   }
 };
 
-// The key of a level's rank. With no early return, several walkers' loads can be in flight at once.
+// The key of a level at a split with this payload. No threshold on ranks is negative, so a payload
+// without the sign's bit is one more than the place of a set. A level then gets a key on its side
+// of that. With no early return, several walkers' loads can be in flight at once.
 template <typename K>
-DEVICE K rank_key(const LevelRanks& levels, u32 tree, u32 feature, u32 level) {
+DEVICE K level_key(const LevelRanks& levels, u32 tree, u32 feature, u32 level, K payload) {
   const u16* const ranks = at_address<u16>(levels.ranks_address);
   const u64 cell = tree * levels.table_size + levels.start(feature) + level;
   const u32 rank = level < levels.n_levels(feature) ? ranks[cell] : NO_RANK;
-  return rank == NO_RANK ? Keys<K>::MISSING : key_of_count<K>(rank);
+  const bool in_sets = payload < Keys<K>::SIGN && rank != NO_RANK;
+  const u32 octet = in_sets ? at_address<u8>(levels.sets_address)[payload - 1 + rank / 8] : 0;
+  if (rank == NO_RANK) return Keys<K>::MISSING;
+  return octet >> rank % 8 & 1 ? 0 : key_of_count<K>(rank);
 }

@@ -1,6 +1,7 @@
 // Packs a Forest's arrays into the nodes of traversal.cuh and the leaves of leaves.cuh.
 // variant NodeKey: u32 u64
 #include "predicting/leaves.cuh"
+#include "predicting/level_ranks.cuh"
 #include "primitives/matrix.cuh"
 
 // A thread widens one count of one or two bytes, ready for a running sum.
@@ -10,6 +11,16 @@ widen_counts(const void* counts, u32 count_bytes, u32 n_counts, u32* __restrict_
   if (i >= n_counts) return;
   wide[i] =
       count_bytes == 1 ? static_cast<const u8*>(counts)[i] : static_cast<const u16*>(counts)[i];
+}
+
+// A thread owns a split, and writes the bytes of its set to the next place of `sizes`.
+KERNEL(1024)
+size_sets(const i32* __restrict__ features, const void* thresholds, Matrix threshold_layout,
+          LevelRanks levels, u32* __restrict__ sizes) {
+  if (thread_in_grid() >= threshold_layout.n_rows) return;
+  const u32 split = u32(thread_in_grid());
+  const bool has_set = is_missing(read_key<NodeKey>(thresholds, threshold_layout, split, 0));
+  sizes[split + 1] = has_set ? divide_up(levels.n_levels(features[split]), 8) : 0;
 }
 
 DEVICE u32 tree_of(u32 index, const u32* __restrict__ roots, u32 n_trees) {
@@ -23,11 +34,12 @@ DEVICE u32 tree_of(u32 index, const u32* __restrict__ roots, u32 n_trees) {
 
 // A thread owns a node. If that is a split, it writes it whole; if a leaf, as a regressor's.
 // `splits_through` is the running sum of `is_split`, and `thresholds` has one column.
+// `set_starts` is the running sum of size_sets' sizes, or null if no split has a set.
 KERNEL(1024)
 pack_nodes(const bool* __restrict__ is_split, const u32* __restrict__ splits_through, u32 n_nodes,
            const u32* __restrict__ roots, u32 n_trees, const i32* __restrict__ features,
            const void* thresholds, Matrix threshold_layout, const bool* __restrict__ missing_left,
-           u32 feature_bits, void* nodes) {
+           const u32* __restrict__ set_starts, u32 feature_bits, void* nodes) {
   if (thread_in_grid() >= n_nodes) return;
   const u32 index = u32(thread_in_grid());
   Node<NodeKey> node = {index - splits_through[index], Node<NodeKey>::LEAF};
@@ -35,6 +47,7 @@ pack_nodes(const bool* __restrict__ is_split, const u32* __restrict__ splits_thr
     const u32 split = splits_through[index] - 1;
     const u32 left_child = 2 * split + tree_of(index, roots, n_trees) + 1;
     node.payload = read_key<NodeKey>(thresholds, threshold_layout, split, 0);
+    if (is_missing(node.payload)) node.payload = set_starts[split] + 1;
     const NodeKey way = NodeKey(left_child - index) << 1 | NodeKey(missing_left[split]);
     node.word = way << feature_bits | u32(features[split]);
   }

@@ -36,8 +36,8 @@ DEVICE void walk_trees(const void* nodes, const u32* __restrict__ roots, const W
   }
   forest.walk(
       walkers, [&](u32, u32 feature) { return tile.fetch(feature); },
-      [&](u32 i, u32 feature, u64 fetched) {
-        return tile.key(min(first_tree + i, plan.n_trees - 1), feature, fetched);
+      [&](u32 i, u32 feature, u64 fetched, NodeKey payload) {
+        return tile.key(min(first_tree + i, plan.n_trees - 1), feature, fetched, payload);
       });
 }
 

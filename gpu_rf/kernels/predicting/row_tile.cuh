@@ -60,10 +60,11 @@ struct RowTile {
     return IN_SHARED ? row_keys[feature * n_rows] : load_entry<u64>(data, X, row, feature);
   }
 
-  DEVICE Key key(u32 tree, u32 feature, u64 fetched) const {
+  // `payload` is that of the split that asks.
+  DEVICE Key key(u32 tree, u32 feature, u64 fetched, Key payload) const {
     const Key held = IN_SHARED ? Key(fetched) : to_hold(feature, key_of_entry(X, fetched));
     if (!HAS_LEVELS) return held;
-    const Key ranked = rank_key<Key>(levels, tree, feature, u32(held));
+    const Key ranked = level_key(levels, tree, feature, u32(held), payload);
     return is_categorical(feature) ? ranked : held;
   }
 

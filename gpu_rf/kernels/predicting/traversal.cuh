@@ -4,7 +4,7 @@
 
 // Nodes keep the forest's order, so a split's children are neighbours. `Key` is u32 or u64.
 //
-//   split   payload: its threshold's key
+//   split   payload: its threshold's key, or where its set is: see level_ranks.cuh
 //           word:    0 | distance to the left child | missing goes left | feature
 //   leaf    payload and the word's low bits: see leaves.cuh
 //           word:    1 | ...
@@ -43,7 +43,7 @@ struct PackedForest {
   }
 
   // Take each walker to its leaf. They step in turn, so that their loads are in flight together.
-  // `load(walker, feature)` reads a value, and `to_key(walker, feature, loaded)` gives its key.
+  // `load(walker, feature)` reads a value, and `to_key(walker, feature, loaded, payload)` its key.
   // The two are apart because the compiler moves no load above an earlier branch. A walker
   // that has arrived reads feature 0, which costs less than a branch around the read.
   template <u32 N, typename Load, typename ToKey>
@@ -64,16 +64,11 @@ struct PackedForest {
 #pragma unroll
       for (u32 i = 0; i < N; ++i) {
         const Node<Key> node = walkers[i].node;
-        const bool is_right = goes_right(node, to_key(i, feature_of(words[i]), loaded[i]));
+        const Key payload = node.is_leaf() ? Keys<Key>::SIGN : node.payload;
+        const bool is_right = goes_right(node, to_key(i, feature_of(words[i]), loaded[i], payload));
         const u32 child = walkers[i].index + u32(words[i] >> (feature_bits + 1)) + is_right;
         if (!node.is_leaf()) walkers[i] = start_at(child);
       }
     }
-  }
-
-  // The same, where `read_key(walker, feature)` does both.
-  template <u32 N, typename ReadKey>
-  DEVICE void walk(Walker<Key> (&walkers)[N], ReadKey read_key) const {
-    walk(walkers, read_key, [](u32, u32, Key key) { return key; });
   }
 };

@@ -7,7 +7,8 @@ constexpr u64 BAG_STREAM = 0;
 constexpr u64 ROOT_STREAM = 1;
 constexpr u64 THRESHOLD_STREAM = 2;
 constexpr u64 ROTATION_STREAM = 2;
-constexpr u64 CUT_STREAM = 3;  // and on, one for each feature
+constexpr u64 MISSING_STREAM = 3;
+constexpr u64 CUT_STREAM = 4;  // and on, one for each feature
 
 // Output `index` of SplitMix64 seeded with `key`.
 DEVICE u64 stream(u64 key, u64 index) {

@@ -47,8 +47,5 @@ DEVICE T warp_running_sum(T value) {
 // How many of the lanes in `mask` are lower than this one.
 DEVICE u32 rank_among(u32 mask) { return __popc(mask & ((1u << lane_index()) - 1)); }
 
-// The mask of the first `count` lanes, or of all.
-DEVICE u32 lowest_lanes(u32 count) { return count < WARP_SIZE ? (1u << count) - 1 : ALL_LANES; }
-
 // The lowest lane in a mask that is not empty.
 DEVICE u32 first_lane(u32 mask) { return __ffs(mask) - 1; }

@@ -141,11 +141,13 @@ def test_infinity_is_refused_with_its_first_column(device, dtype, infinity):
         encode(device, replace(SHAPES, binning_rows=100), X, _limits=LOW_LIMITS)
 
 
-def test_padding_is_the_least_that_saves_every_spare_sector():
+def test_padding_is_the_least_in_whole_pieces_and_saves_every_spare_sector():
     def most_sectors(n_bytes, stride):
         return max((row * stride % 32 + n_bytes - 1) // 32 + 1 for row in range(32))
 
     for n_bytes in range(1, 200):
         fewest = -(-n_bytes // 32)
-        best = next(s for s in range(n_bytes, 300) if most_sectors(n_bytes, s) == fewest)
+        best = next(
+            s for s in range(0, 300, 16) if s >= n_bytes and most_sectors(n_bytes, s) == fewest
+        )
         assert padded_row_bytes(n_bytes) == best

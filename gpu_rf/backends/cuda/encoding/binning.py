@@ -21,13 +21,13 @@ from gpu_rf.backends.cuda.encoding.summary import (
 )
 from gpu_rf.backends.cuda.shapes import LaunchShapes, per_thread
 from gpu_rf.backends.interface import Matrix
-from gpu_rf.core.arrays import even_slices
+from gpu_rf.core.arrays import divide_up, even_slices
 from gpu_rf.core.host_codes import HostCodes, empty_codes
 from gpu_rf.core.values import CODE_LIMITS, CodeLimits, code_dtype, infinity_error
-from gpu_rf.kernels import Kernel, kernels_of
+from gpu_rf.kernels import Kernel, constant, kernels_of
 from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
 
-SECTOR_BYTES = 32
+PIECE_BYTES = constant("growing/varying.cuh", "PIECE_BYTES")
 DOWNLOADED_BYTES = 64 * 2**20
 
 
@@ -250,9 +250,8 @@ def _kernels(summary: DeviceSummary) -> Mapping[str, Kernel]:
 
 
 def padded_row_bytes(n_bytes: int) -> int:
-    """The least row length at which no row touches more sectors than it must."""
-    rest = n_bytes % SECTOR_BYTES
-    return n_bytes - rest + (1 << (rest - 1).bit_length()) if rest else n_bytes
+    """The least row length that kernels can read in whole pieces. It wastes no 32-byte sector."""
+    return divide_up(n_bytes, PIECE_BYTES) * PIECE_BYTES
 
 
 def _upload(device: Device, X: Matrix) -> DeviceMatrix:

@@ -48,10 +48,11 @@ def find_code_thresholds(
 ) -> DeviceArray:
     keys, found = codes.summary.representatives, device.empty(len(forest.feature), np.float32)
     upload = codes.downloads.upload
+    is_categorical = device.upload(forest.n_levels() > 0) if forest.categorical else None
     _launch(
         device, shapes, "find_code_thresholds", found.size, keys, keys.dtype.itemsize,
         codes.summary.starts, upload(forest.feature),
-        *matrix_arguments(upload(forest.threshold).reshape(found.size, 1)), found,
+        *matrix_arguments(upload(forest.threshold).reshape(found.size, 1)), is_categorical, found,
     )  # fmt: skip
     return found
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.device import DeviceArray
-from gpu_rf.backends.cuda.growing.frontier import NODE
 from gpu_rf.backends.cuda.growing.inputs import GrowthInputs
 from gpu_rf.core.outputs import NO_LEAVES
 from gpu_rf.forest import Forest
@@ -14,14 +14,18 @@ from gpu_rf.kernels import kernels_of
 
 
 def collect(
-    inputs: GrowthInputs, trees: range, frontiers: list[DeviceArray], entries: Sequence[DeviceArray]
-) -> Forest:
-    """Download a batch's trees. It empties `frontiers`, which holds the nodes of each depth.
+    inputs: GrowthInputs,
+    trees: range,
+    nodes_by_depth: list[DeviceArray],
+    sets_by_depth: list[DeviceArray],
+    entries: Sequence[DeviceArray],
+) -> tuple[Forest, NDArray[np.uint8]]:
+    """Download a batch's trees, and each split's line of the nodes' sets. It empties both lists.
 
     `entries` has the rows of the nodes at even depths, and then those at odd ones.
     """
     device, kernels = inputs.device, kernels_of("growing/collect.cu")
-    nodes = _join_frontiers(inputs, frontiers)
+    nodes = _join(inputs, nodes_by_depth)
     n_nodes, n_trees, rules = nodes.size, len(trees), inputs.rules
     n_splits = (n_nodes - n_trees) // 2
 
@@ -48,12 +52,21 @@ def collect(
     )  # fmt: skip
     threshold = inputs.codes.thresholds(feature, left_code, right_code, share)
 
+    sets = np.empty((n_splits, 0), np.uint8)
+    if sets_by_depth:
+        node_sets = _join(inputs, sets_by_depth)
+        n_words = node_sets.shape[1]
+        split_sets = device.empty((n_splits, n_words), np.uint32)
+        copying = *in_order, splits_so_far, n_words, node_sets, split_sets
+        inputs.per_thread(kernels["write_split_sets"], n_nodes, *copying)
+        sets = device.download(split_sets).view(np.uint8)
+
     describe_leaves = _leaf_means if rules.is_regression else _leaf_classes
     leaf_args = (inputs.kernel_rules, inputs.targets, *entries, nodes, leaves, leaves.size)
     leaf_arrays = describe_leaves(inputs, leaf_args, leaves.size)
     download = inputs.codes.downloads.download
     on_host: dict[str, Any] = {name: download(array) for name, array in leaf_arrays.items()}
-    return Forest(
+    forest = Forest(
         n_features=inputs.codes.n_features,
         n_classes=rules.n_classes,
         n_outputs=rules.n_outputs,
@@ -67,16 +80,18 @@ def collect(
         gain=device.download(gain),
         **NO_LEAVES | on_host,
     )
+    return forest, sets
 
 
-def _join_frontiers(inputs: GrowthInputs, frontiers: list[DeviceArray]) -> DeviceArray:
-    end = sum(frontier.size for frontier in frontiers)
-    nodes = inputs.device.empty(end, NODE)
-    while frontiers:
-        start = end - frontiers[-1].size
-        inputs.device.copy(nodes[start:end], frontiers.pop())
+def _join(inputs: GrowthInputs, parts: list[DeviceArray]) -> DeviceArray:
+    """Concatenate the parts, and free each once it is copied."""
+    end = sum(part.shape[0] for part in parts)
+    whole = inputs.device.empty((end, *parts[0].shape[1:]), parts[0].dtype)
+    while parts:
+        start = end - parts[-1].shape[0]
+        inputs.device.copy(whole[start:end], parts.pop())
         end = start
-    return nodes
+    return whole
 
 
 def _leaf_means(

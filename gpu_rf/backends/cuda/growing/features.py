@@ -12,20 +12,12 @@ from gpu_rf.kernels import kernels_of
 
 def choose_features(inputs: GrowthInputs, frontier: Frontier) -> None:
     """List, in `frontier.tried`, the first features in each open node's order that vary."""
-    device, rules, n_chunks = inputs.device, inputs.kernel_rules, frontier.n_chunks
-    kernels = kernels_of("growing/features.cu", Code=inputs.code_type)
+    device, matrix, n_chunks = inputs.device, inputs.codes.matrix, frontier.n_chunks
+    kernel = kernels_of("growing/features.cu", Code=inputs.code_type)["choose_features"]
     frontier.tried = device.empty((n_chunks, inputs.rules.max_features), np.uint32)
-    varying_places = None
-    if n_chunks > frontier.n_open:
-        n_words = divide_up(inputs.codes.n_features, WARP_SIZE)
-        n_lines = frontier.entries.size // inputs.shapes.chunk_rows
-        varying_places = device.zeros((n_lines, n_words), np.uint32)
-    entries, *chunks = frontier.chunks
-    listing = *chunks, varying_places, frontier.tried
-    codes = inputs.codes.matrix
-    inputs.per_warp(kernels["choose_features"], n_chunks, rules, codes, entries, *listing)
-    if varying_places is not None:
-        inputs.per_warp(kernels["list_features"], n_chunks, rules, *listing)
+    n_words = 1 + divide_up(matrix.shape[1], WARP_SIZE)
+    outputs = device.zeros((n_chunks, n_words), np.uint32), n_words, frontier.tried
+    inputs.per_warp(kernel, n_chunks, inputs.kernel_rules, matrix, *frontier.chunks, *outputs)
 
 
 def scale_targets(inputs: GrowthInputs, frontier: Frontier, scaled_targets: DeviceArray) -> None:

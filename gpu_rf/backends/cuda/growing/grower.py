@@ -1,14 +1,13 @@
 """Grow batches of trees on one GPU: the stages in order, and how many trees fit at once."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_rf.backends.cuda.device import Device
+from gpu_rf.backends.cuda.device import Device, DeviceArray
 from gpu_rf.backends.cuda.growing import features
-from gpu_rf.backends.cuda.growing.categories import rank_levels
+from gpu_rf.backends.cuda.growing.categories import LevelOrders
 from gpu_rf.backends.cuda.growing.collect import collect
 from gpu_rf.backends.cuda.growing.frontier import open_roots
 from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
@@ -33,15 +32,17 @@ class CudaBatch:
 
     def __init__(self, inputs: GrowthInputs, trees: range, bags: Bags) -> None:
         device = inputs.device
+        self._orders = None
         if inputs.ranker:
-            self._ranks = rank_levels(inputs, inputs.ranker, trees, bags)
-            inputs = inputs.with_ranks(self._ranks)
+            self._orders = LevelOrders(inputs, inputs.ranker, trees, bags)
+            inputs = self._orders.inputs
         n_entries = bags.entries.size
         self._inputs, self._search, self._trees = inputs, SplitSearch(inputs, n_entries), trees
         self._entries = (bags.entries, device.empty(n_entries, np.uint64))
         self._goes_left = device.empty(n_entries, np.uint8)
         self._frontier = open_roots(inputs, trees, bags)
         self._nodes_by_depth = [self._frontier.nodes]
+        self._sets_by_depth: list[DeviceArray] = []
 
     @property
     def n_open(self) -> int:
@@ -51,22 +52,31 @@ class CudaBatch:
         features.choose_features(self._inputs, self._frontier)
 
     def find_splits(self) -> None:
+        if self._orders:
+            self._orders.rank_entries(self._frontier)
         self._search.find_splits(self._frontier)
 
     def partition(self) -> None:
         moved = self._entries[1 - self._frontier.depth % 2]
-        self._frontier = partition(self._inputs, self._frontier, self._goes_left, moved)
+        children = partition(self._inputs, self._frontier, self._goes_left, moved)
+        self._keep_sets()
+        self._frontier = children
         if self._frontier.n_nodes:
             self._nodes_by_depth.append(self._frontier.nodes[: self._frontier.n_nodes])
 
     def collect(self) -> Forest:
+        if self._frontier.n_nodes:
+            self._keep_sets()
         del self._frontier, self._goes_left, self._search
-        inputs = self._inputs
-        forest = collect(inputs, self._trees, self._nodes_by_depth, self._entries)
-        if not inputs.ranker:
-            return forest
-        level_rank = inputs.ranker.level_rank(self._ranks)
-        return replace(forest, categorical=inputs.rules.categorical, level_rank=level_rank)
+        by_depth, ranker = (self._nodes_by_depth, self._sets_by_depth), self._inputs.ranker
+        forest, sets = collect(self._inputs, self._trees, *by_depth, self._entries)
+        if ranker and self._orders:
+            return ranker.with_levels(forest, self._orders.tree_ranks, sets)
+        return forest
+
+    def _keep_sets(self) -> None:
+        if self._orders and self._inputs.rules.most_set_levels:
+            self._sets_by_depth.append(self._orders.make_sets(self._frontier))
 
 
 class Layout(NamedTuple):

@@ -17,7 +17,7 @@ from gpu_rf.core.criteria import log2_table
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import BagBalancer, Sampler, Weights
 from gpu_rf.core.streams import feistel_shape
-from gpu_rf.kernels import Kernel, new_struct
+from gpu_rf.kernels import Kernel, new_struct, struct_dtype
 
 NO_LIMIT = 2**32 - 1
 
@@ -74,11 +74,13 @@ class GrowthInputs(ABC):
     def upload(self, host: NDArray[Any] | None) -> DeviceArray:
         return None if host is None else self.device.upload(host)
 
-    def with_ranks(self, ranks: NDArray[np.uint16]) -> "GrowthInputs":
-        """A copy for one batch, with its trees' ranks of the categorical features' levels."""
+    def with_ranks(self, tree_ranks: DeviceArray, entry_ranks: DeviceArray) -> "GrowthInputs":
+        """A copy for one batch, with its tables of the categorical features' ranks."""
         batch = copy.copy(self)
         batch.kernel_rules, batch._tables = self.kernel_rules.copy(), dict(self._tables)
-        batch._add_table("ranks", self.device.upload(ranks))
+        batch._add_table("ranks", tree_ranks)
+        batch._add_table("entry_ranks", entry_ranks)
+        batch.kernel_rules["n_entries"] = entry_ranks.shape[1]
         return batch
 
     def per_warp(self, kernel: Kernel, n_items: int, *args: Any) -> None:
@@ -95,11 +97,10 @@ class GrowthInputs(ABC):
     def _load_options(self, targets: NDArray[Any], weights: Weights) -> None:
         device, codes, rules = self.device, self.codes, self.rules
         self.balancer = BagBalancer(targets, rules) if rules.balance_bags else None
-        self.ranker = LevelRanker(codes, targets, rules, weights) if rules.categorical else None
-        if self.ranker:
-            starts = np.full(codes.n_features, -1, np.int32)
-            starts[self.ranker.features] = self.ranker.starts[:-1]
-            self._add_table("rank_starts", device.upload(starts))
+        self.ranker = None
+        if rules.categorical:
+            self.ranker = LevelRanker(codes, codes.n_features, targets, rules, weights)
+            self._add_table("categories", device.upload(_categories(self.ranker)))
             self.kernel_rules["n_ranks"] = self.ranker.table_size
         if rules.monotonic:
             self._add_table("trends", device.upload(np.array(rules.monotonic, np.int8)))
@@ -115,6 +116,14 @@ class GrowthInputs(ABC):
         self.kernel_rules[name] = self.device.address(table)
 
 
+def _categories(ranker: LevelRanker) -> NDArray[np.void]:
+    table = np.zeros(len(ranker.set_bytes), struct_dtype("growing/options.cuh", "Category"))
+    table["number"], table["has_sets"] = -1, ranker.set_bytes > 0
+    table["number"][ranker.features] = np.arange(len(ranker.features))
+    table["first_rank"][ranker.features] = ranker.starts[:-1]
+    return table
+
+
 def _kernel_rules(codes: DeviceCodes, rules: GrowthRules, shapes: LaunchShapes) -> NDArray[np.void]:
     grid_height, grid_width, round_pairs = feistel_shape(codes.n_features)
     return new_struct(
@@ -123,6 +132,8 @@ def _kernel_rules(codes: DeviceCodes, rules: GrowthRules, shapes: LaunchShapes) 
         seed=rules.seed,
         min_gain_per_weight=rules.min_gain_per_weight,
         min_weight_fraction=rules.min_weight_fraction_leaf,
+        n_categorical=len(rules.categorical),
+        most_set_levels=rules.most_set_levels,
         n_outputs=rules.n_outputs,
         n_rows=codes.n_rows,
         n_features=codes.n_features,

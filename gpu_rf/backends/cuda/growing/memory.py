@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpu_rf.backends.cuda.encoding.binning import padded_row_bytes
+from gpu_rf.backends.cuda.growing.categories import LEVEL_SUMS
 from gpu_rf.backends.cuda.growing.frontier import BOUNDS
 from gpu_rf.backends.cuda.growing.search import histogram_bytes
 from gpu_rf.backends.cuda.shapes import LaunchShapes
@@ -19,6 +20,8 @@ from gpu_rf.core.values import CODE_LIMITS, value_dtype
 
 # The peak is at the greatest depth of a balanced tree: two frontiers, and all the nodes above.
 BYTES_PER_LEAF = 200
+# The sums of one level, to order it by.
+LEVEL_BYTES = 8 * LEVEL_SUMS
 # Small tables, and the pool's rounding of each array.
 SPARE_BYTES = 96 * 1024
 # Even the smallest tree holds some thirty arrays, of 512 bytes at least.
@@ -77,18 +80,27 @@ class MemoryNeed:
             if rules.max_depth is not None:
                 n_leaves = min(n_leaves, 2 ** min(rules.max_depth, 31))
         per_entry = 17 + 4 * rules.n_outputs * (rules.is_regression or rules.n_outputs > 1)
+        n_rank_columns = min(rules.max_features, len(rules.categorical))
+        per_entry += n_rank_columns * self.code_bytes
         if streamed:
             per_entry += self._row_bytes + self._target_bytes
         large_node = histogram_bytes(rules, self.shapes) + 2 * BOUNDS.itemsize * self.n_features
+        large_node += n_rank_columns * rules.most_set_levels * LEVEL_BYTES
+        # A leaf and a split have a set each, and collecting them makes a copy.
+        per_leaf = BYTES_PER_LEAF + 16 * (
+            rules.n_outputs - 1 + divide_up(rules.most_set_levels, 32)
+        )
+        # Its tried features, and a bit for each that varies.
+        per_chunk = 4 * rules.max_features + self.n_features // 8
         growing = (
             n_entries * per_entry
-            + n_leaves * (BYTES_PER_LEAF + 16 * (rules.n_outputs - 1))
-            + (n_leaves // 2 + n_entries // self.shapes.chunk_rows) * 4 * rules.max_features
+            + n_leaves * per_leaf
+            + (n_leaves // 2 + n_entries // self.shapes.chunk_rows) * per_chunk
             + min(n_leaves, n_entries // rules.measured_rows) * large_node
         )
         drawing = 0 if streamed else 4 * self.n_rows + 8 * n_entries
         n_levels = sum(min(n_levels, self.n_rows) for _, n_levels in rules.categorical)
-        return max(growing, drawing) + 26 * n_levels
+        return max(growing, drawing) + (LEVEL_BYTES + 2) * n_levels
 
     def total(self, streamed: bool) -> int:
         """The bytes with which the fit is sure to work."""

@@ -29,7 +29,8 @@ def trees_at_once(device: Device, forest: Forest, n_rows: int) -> int:
     """How many of a forest's trees fit on the device at once, with their out-of-bag rows."""
     node_bytes = BYTES_PER_NODE + 8 * forest.n_outputs
     tree_bytes = node_bytes * int(forest.tree_size.max()) + 4 * n_rows
-    tree_bytes += (14 * len(forest.leaf_class) + forest.level_rank.nbytes) // forest.n_trees
+    level_bytes = forest.level_rank.nbytes + forest.rank_sets.nbytes
+    tree_bytes += (14 * len(forest.leaf_class) + level_bytes) // forest.n_trees
     in_memory = (device.free_memory() - 8 * n_rows) // (2 * tree_bytes)
     return max(1, min(TREES_AT_ONCE, in_memory, MAX_LISTED // n_rows))
 

@@ -29,7 +29,7 @@ class PackedForest:
     vote_lists: DeviceArray | None
     class_starts: DeviceArray | None
     level_tables: tuple[DeviceArray, ...]  # what `level_ranks` points to
-    level_ranks: tuple[int, int, int]  # a `LevelRanks` of kernels/predicting/level_ranks.cuh
+    level_ranks: tuple[int, ...]  # a `LevelRanks` of kernels/predicting/level_ranks.cuh
 
     @property
     def key_bytes(self) -> int:
@@ -53,10 +53,11 @@ def pack_forest(
     """
     upload = upload or device.upload
     n_nodes, n_entries = forest.n_nodes, len(forest.leaf_class)
-    if max(n_nodes, n_entries) > MAX_NODES:
+    if max(n_nodes, n_entries, len(forest.rank_sets) + 1) > MAX_NODES:
         raise ValueError(
-            f"A GPU predicts with up to {MAX_NODES:,} nodes, and as many classes in leaves. This "
-            f'forest has {n_nodes:,} and {n_entries:,}. Use device="cpu", or a smaller forest.'
+            f"A GPU predicts with up to {MAX_NODES:,} nodes, and as many classes in leaves and "
+            f"bytes of sets of levels. This forest has {n_nodes:,}, {n_entries:,} and "
+            f'{len(forest.rank_sets):,}. Use device="cpu", or a smaller forest.'
         )
     feature_bits = (forest.n_features - 1).bit_length()
     # A left child is never further from its parent than the tree has splits.
@@ -91,12 +92,17 @@ def pack_forest(
         device.cumsum(sums)
         return sums
 
-    is_split = upload(forest.is_split)
+    is_split, set_starts = upload(forest.is_split), None
+    splits = upload(forest.feature), *matrix_arguments(thresholds.reshape(thresholds.size, 1))
+    if len(forest.rank_sets):
+        set_starts = device.zeros(thresholds.size + 1, np.uint32)
+        levels = np.array(level_ranks, struct_dtype("predicting/level_ranks.cuh", "LevelRanks"))
+        launch("size_sets", thresholds.size, *splits, levels, set_starts)
+        device.cumsum(set_starts)
     launch(
         "pack_nodes", n_nodes, is_split, running_sum(is_split), n_nodes, packed.roots,
-        forest.n_trees, upload(forest.feature),
-        *matrix_arguments(thresholds.reshape(thresholds.size, 1)),
-        upload(forest.missing_left), feature_bits, packed.nodes,
+        forest.n_trees, *splits, upload(forest.missing_left), set_starts, feature_bits,
+        packed.nodes,
     )  # fmt: skip
     if forest.n_classes:
         launch(
@@ -110,12 +116,13 @@ def pack_forest(
 
 def _upload_levels(
     device: Device, forest: Forest
-) -> tuple[tuple[DeviceArray, ...], tuple[int, int, int]]:
+) -> tuple[tuple[DeviceArray, ...], tuple[int, ...]]:
     if not len(forest.level_rank):
-        return (), (0, 0, 0)
-    features, counts = np.transpose(forest.categorical)
-    n_levels = np.zeros(forest.n_features + 1, np.uint32)
-    n_levels[features + 1] = counts
-    starts = device.upload(np.cumsum(n_levels, dtype=np.uint32))
-    ranks = device.upload(forest.level_rank)
-    return (starts, ranks), (device.address(starts), device.address(ranks), int(counts.sum()))
+        return (), (0, 0, 0, 0)
+    starts = np.cumsum(np.append(0, forest.n_levels()), dtype=np.uint32)
+    tables = (
+        device.upload(starts),
+        device.upload(forest.level_rank),
+        device.upload(forest.rank_sets),
+    )
+    return tables, (*map(device.address, tables), int(starts[-1]))

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.frontier import Frontier
-from gpu_rf.backends.numpy.growing.groups import NodeGroup, take_elements
+from gpu_rf.backends.numpy.growing.groups import NodeGroup
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
+from gpu_rf.backends.numpy.growing.node_orders import order_levels
 from gpu_rf.backends.numpy.growing.random_cuts import random_cuts
 from gpu_rf.backends.numpy.growing.segments import Segments
 from gpu_rf.core import streams
@@ -54,10 +55,7 @@ def bucket_tiles(
     """
     member, _, feature, codes, _ = segments
     if inputs.ranks:
-        starts = inputs.ranks.starts(frontier.tree[group.nodes[member]], feature)
-        ranked = starts.nonzero()[0]
-        cells = group.select(codes, ranked) + starts[ranked, None]
-        codes[ranked] = take_elements(inputs.ranks.table, cells)
+        order_levels(inputs, frontier, group, member, feature, codes)
     low: NDArray[Any] = codes.min(axis=1)
     high = codes.max(axis=1)
     varying = np.flatnonzero(low < high)

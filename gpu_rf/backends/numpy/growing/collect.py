@@ -72,16 +72,18 @@ class Collector:
         arrays["leaf_mean"] = arrays["leaf_mean"].reshape(-1)
         arrays["threshold"] = self._thresholds(arrays)
         arrays["tree_size"] = np.bincount(arrays.pop("tree"))
-        if inputs.ranker and inputs.ranks:
-            arrays["level_rank"] = inputs.ranker.level_rank(inputs.ranks.by_tree)
-        return Forest(
+        sets = arrays.pop("sets")
+        forest = Forest(
             n_features=inputs.codes.n_features,
             n_classes=rules.n_classes,
             n_outputs=rules.n_outputs,
             output_classes=rules.output_classes,
-            categorical=rules.categorical,
+            categorical=(),
             **arrays,
         )
+        if inputs.ranker and inputs.ranks:
+            return inputs.ranker.with_levels(forest, inputs.ranks.by_tree, sets)
+        return forest
 
     def _thresholds(self, arrays: Columns) -> NDArray[Any]:
         """Each split's threshold, from its two codes, which it removes from `arrays`."""

@@ -63,7 +63,10 @@ class GrowthInputs:
             list(pool.map(reorder, *parts))
         codes = replace(codes, columns=columns)
         by_output = targets.reshape(len(targets), -1).T.take(order, axis=1)
-        in_order = None if weights is None else weights[order]
+        ranker = None
+        if rules.categorical:
+            in_order = None if weights is None else weights[order]
+            ranker = LevelRanker(codes, codes.n_features, by_output.T, rules, in_order)
         return GrowthInputs(
             codes=codes,
             targets=by_output,
@@ -74,7 +77,7 @@ class GrowthInputs:
             sparse_columns=SparseColumns.of(codes, rules),
             sampler=Sampler.of(rules, codes.n_rows, weights),
             balancer=BagBalancer(targets, rules) if rules.balance_bags else None,
-            ranker=LevelRanker(codes, by_output.T, rules, in_order) if rules.categorical else None,
+            ranker=ranker,
             trends=np.array(rules.monotonic, np.int8) if rules.monotonic else None,
         )
 

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from gpu_rf.backends.numpy.growing import criteria
 from gpu_rf.backends.numpy.growing.frontier import Frontier, Ranges, rows_of, weights_of
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
+from gpu_rf.backends.numpy.growing.node_orders import make_sets
 from gpu_rf.backends.numpy.growing.search import RANK_SHIFT, BestSplits
 from gpu_rf.core import streams
-from gpu_rf.core.arrays import Ints, starts_of
+from gpu_rf.core.arrays import Ints, Mask, Shorts, spans, starts_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class SplitRecords:
     right_code: NDArray[np.uint16]
     missing_left: NDArray[np.bool_]
     gain: NDArray[np.float64]
+    sets: NDArray[np.uint8]  # (splits, bytes): see `make_sets`
 
 
 def partition(
@@ -44,12 +46,19 @@ def partition(
     positions = (best.feature * inputs.codes.n_rows).repeat(frontier.size)
     positions += rows_of(frontier.entries)
     codes = inputs.codes_at(positions).astype(np.uint16, copy=False)
-    if inputs.ranks:
-        positions = inputs.ranks.starts(frontier.tree, best.feature).repeat(frontier.size)
-        positions += codes
-        codes = inputs.ranks.table.take(positions, mode="wrap")
     del positions
-    goes_right = codes >= best.cut.repeat(frontier.size)
+    cut, sets = best.cut, np.empty((n_splits, 0), np.uint8)
+    has_set = is_categorical = np.zeros(n_splits, np.bool_)
+    if inputs.ranker and inputs.ranks:
+        has_set = inputs.ranker.set_bytes[feature] > 0
+        is_categorical = inputs.ranks.first_cell[feature] > 0
+        cells = inputs.ranks.starts(frontier.tree, best.feature).repeat(frontier.size)
+        codes = inputs.ranks.table.take(np.add(cells, codes, out=cells), mode="wrap")
+        del cells
+        sets, cut = make_sets(inputs, frontier, nodes, feature, cut[nodes]), cut.copy()
+        _to_sides(inputs, frontier, nodes[has_set], feature[has_set], sets[has_set], codes)
+        cut[nodes[has_set]] = 1
+    goes_right = codes >= cut.repeat(frontier.size)
     # Missing rows on the right have the highest code, so they hide no other.
     left_code = np.maximum.reduceat(codes * ~goes_right, frontier.start)[nodes]
     right_code = ~np.maximum.reduceat(~codes * goes_right, frontier.start)[nodes]
@@ -70,9 +79,17 @@ def partition(
     left_weight = np.add.reduceat(weights_of(entries[: len(lefts)]), left_start)
     right_weight = frontier.weight[nodes] - left_weight
 
-    missing_left = np.where(had_missing, best.missing_left[nodes], left_weight > right_weight)
-    records = SplitRecords(feature.astype(np.int32), left_code, right_code, missing_left, gain)
+    # An unseen level is like a row of the node drawn at random, so it takes each side by weight.
+    leans_left, drawn = left_weight > right_weight, nodes[is_categorical]
+    draws = streams.stream(frontier.key[drawn], streams.MISSING_STREAM)
+    lots = streams.unit_interval(draws) * frontier.weight[drawn]
+    leans_left[is_categorical] = lots < left_weight[is_categorical]
+    missing_left = np.where(had_missing, best.missing_left[nodes], leans_left)
+    records = SplitRecords(
+        feature.astype(np.int32), left_code, right_code, missing_left, gain, sets
+    )
     child_size = np.concatenate([left_size, size - left_size])
+    is_large = child_size > inputs.rules.measured_rows
     children = Frontier(
         depth=frontier.depth + 1,
         entries=entries,
@@ -82,9 +99,28 @@ def partition(
         key=streams.stream(frontier.key[nodes], [[0], [1]]).reshape(-1),
         tree=np.tile(frontier.tree[nodes], 2),
         root_weight=frontier.root_weight,
-        ranges=_inherit(frontier.ranges, nodes, records, child_size > inputs.rules.measured_rows),
+        ranges=_inherit(frontier.ranges, nodes, records, has_set, is_large),
     )
     return nodes, records, children
+
+
+def _to_sides(
+    inputs: GrowthInputs,
+    frontier: Frontier,
+    nodes: Ints,
+    feature: Ints,
+    sets: NDArray[np.uint8],
+    ranks: Shorts,
+) -> None:
+    """Replace the ranks of these nodes' rows by 0 in the set and 1 outside it, unless missing."""
+    size = frontier.size[nodes]
+    sides = np.pad(np.unpackbits(~sets, axis=1, bitorder="little"), ((0, 0), (0, 1)))
+    sides, n_codes = sides.astype(np.uint16), inputs.codes.n_codes[feature]
+    sides[np.arange(len(nodes)), n_codes] = n_codes
+    positions = spans(frontier.start[nodes], size)
+    cells = (np.arange(len(nodes)) * sides.shape[1]).repeat(size)
+    cells += ranks.take(positions, mode="wrap")
+    ranks[positions] = sides.take(cells, mode="wrap")
 
 
 def _worthwhile(
@@ -103,16 +139,16 @@ def _worthwhile(
 
 
 def _inherit(
-    ranges: Ranges, parents: Ints, records: SplitRecords, is_large: NDArray[np.bool_]
+    ranges: Ranges, parents: Ints, records: SplitRecords, has_set: Mask, is_large: Mask
 ) -> Ranges:
-    """The children's ranges: their parent's, cut at the split."""
+    """The children's ranges: their parent's, cut at the split if it has a threshold."""
     large = np.flatnonzero(is_large)
     is_left = large < len(parents)
     split = np.where(is_left, large, large - len(parents))
     bounds = ranges.bounds[ranges.of_node[parents[split]]]
-    lines = np.arange(len(large))
     cut = np.where(is_left, records.left_code[split], records.right_code[split])
-    bounds[lines, records.feature[split], is_left.astype(np.int64)] = cut
+    lines = np.flatnonzero(~has_set[split])
+    bounds[lines, records.feature[split[lines]], is_left[lines].astype(np.int64)] = cut[lines]
     of_node = np.zeros(len(is_large), np.int64)
-    of_node[large] = lines
+    of_node[large] = np.arange(len(large))
     return Ranges(of_node, bounds)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_rf.core.arrays import starts_of
 from gpu_rf.core.values import infinity_error, value_dtype
 from gpu_rf.forest import NO_RANK, Forest
 from gpu_rf.limits import MAX_FEATURES
@@ -20,26 +21,32 @@ _ARRIVED_WALKERS = 256
 
 
 class LevelRanks:
-    """Replaces a level's number by its rank in the tree, at splits on categorical features."""
+    """At splits on categorical features, replaces a level's number by its rank in the tree.
+
+    At a split with a set, it gives 0 for a level that goes left and 1 for one that goes right.
+    """
 
     def __init__(self, forest: Forest) -> None:
-        features, counts = np.transpose(forest.categorical)
-        n_levels = np.zeros(forest.n_features, np.int64)
-        n_levels[features] = counts
-        tree = np.repeat(np.arange(forest.n_trees), forest.tree_size // 2)
-        first_cell = np.cumsum(n_levels) - n_levels
+        n_levels, set_sizes = forest.n_levels(), forest.set_sizes()
+        first_cell = starts_of(n_levels)[forest.feature] + forest.split_trees() * n_levels.sum()
         self._n_levels = np.zeros(forest.n_nodes, np.uint16)
+        self._first_cell, self._first_bit = np.zeros((2, forest.n_nodes), np.int64)
         self._n_levels[forest.is_split] = n_levels[forest.feature]
-        self._first_cell = np.zeros(forest.n_nodes, np.int64)
-        self._first_cell[forest.is_split] = tree * counts.sum() + first_cell[forest.feature]
-        self._ranks = forest.level_rank
+        self._first_cell[forest.is_split] = first_cell
+        self._first_bit[forest.is_split] = np.where(set_sizes, 8 * starts_of(set_sizes), -1)
+        self._ranks, self._right_sets = forest.level_rank, ~forest.rank_sets
 
     def replace_levels(self, at: NDArray[np.int64], values: NDArray[np.floating]) -> None:
         walkers = np.flatnonzero(self._n_levels.take(at, mode="wrap"))
         at, levels = at[walkers], values[walkers]
         is_level = (levels >= 0) & (levels < self._n_levels[at]) & (levels == np.floor(levels))
-        ranks = self._ranks[self._first_cell[at] + np.where(is_level, levels, 0).astype(np.int64)]
-        values[walkers] = np.where(is_level & (ranks != NO_RANK), ranks, np.nan)
+        seen = self._ranks[self._first_cell[at] + np.where(is_level, levels, 0).astype(np.int64)]
+        is_level &= seen != NO_RANK
+        if len(self._right_sets):
+            first_bit = self._first_bit[at]
+            octets = self._right_sets.take((first_bit + seen) >> 3, mode="clip")
+            seen = np.where(first_bit < 0, seen, octets >> (seen & 7) & 1)
+        values[walkers] = np.where(is_level, seen, np.nan)
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,8 @@ def pack_nodes(forest: Forest) -> Nodes:
     link[splits] = forest.left_children() << _FEATURE_BITS | forest.feature
     threshold = np.full(forest.n_nodes, np.nan, forest.threshold.dtype)
     threshold[splits] = forest.threshold
+    if len(forest.rank_sets):
+        threshold[splits[np.isnan(forest.threshold)]] = 1
     missing_right = np.zeros(forest.n_nodes, bool)
     missing_right[splits] = ~forest.missing_left
     return Nodes(link, threshold, missing_right, LevelRanks(forest) if forest.categorical else None)
