@@ -32,12 +32,13 @@ DEVICE u32 list_varying(u32* own_tried, u32 n_places, const Search& search, cons
 
 // Whether this is the last of `n_warps` to come here. It then sees the others' atomics.
 DEVICE bool arrives_last(u32* n_arrived, u32 n_warps) {
-  __threadfence();
+  if (n_warps > 1) __threadfence();
   __syncwarp();
-  const u32 n_before = lane_index() == 0 && n_warps > 1 ? atomicAdd(n_arrived, 1u) : 0;
-  const bool is_last = __shfl_sync(ALL_LANES, n_before, 0) == n_warps - 1;
+  if (n_warps == 1) return true;
+  const u32 n_before = lane_index() == 0 ? atomicAdd(n_arrived, 1u) : 0;
+  if (__shfl_sync(ALL_LANES, n_before, 0) != n_warps - 1) return false;
   __threadfence();
-  return is_last;
+  return true;
 }
 
 // Lists in `tried` the first `max_features` features in the node's order that vary in it.

@@ -19,8 +19,8 @@ Hints = NDArray[np.uint8]
 CONSTANT, UNSETTLED, VARYING = range(3)
 # None of these changes a result. Bits pay where this share of the columns is mostly one code.
 LEAST_SPARSE_COLUMNS = 1 / 4
-# Reading a word of a row costs about as much as scanning this many of its codes.
-CODES_PER_WORD = 2
+# To find out by a scan whether a feature varies costs, for each row, about this many words.
+WORDS_PER_SCAN = 4
 WORDS_AT_ONCE = 2**18
 
 
@@ -44,7 +44,7 @@ class BitColumns:
             features = slice(64 * some.start, 64 * some.stop)
             words[some] = _packed(codes.columns[features] != usual[features])
         # The share of the features that must vary before a scan reads less than the bits do.
-        break_even = max_features / (CODES_PER_WORD * n_words)
+        break_even = max_features * WORDS_PER_SCAN / n_words
         most_rows = np.inf if break_even >= 1 else break_even / max(shares.mean(), 1 / codes.n_rows)
         has_third_code = _packed((codes.n_codes + codes.has_missing > 2)[:, None])
         return BitColumns(words, has_third_code, n_features, most_rows)

@@ -11,7 +11,7 @@ from gpu_rf.backends.numpy.growing.bit_columns import CONSTANT, UNSETTLED, VARYI
 from gpu_rf.backends.numpy.growing.frontier import Frontier, weights_of
 from gpu_rf.backends.numpy.growing.groups import node_chunks
 from gpu_rf.backends.numpy.growing.inputs import Features, GrowthInputs
-from gpu_rf.backends.numpy.growing.variation import bit_hints, end_rows_differ, scan
+from gpu_rf.backends.numpy.growing.variation import bit_hints, scan
 from gpu_rf.core import streams
 from gpu_rf.core.arrays import Ints, Mask, run_starts, spans
 from gpu_rf.core.criteria import Criterion
@@ -27,9 +27,12 @@ class Trials:
     nodes: Ints
     features: Features
     is_tried: Mask
+    is_guess: bool = False  # that they all vary: a node where one does not must choose again
 
 
-def choose_features(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Iterator[Trials]:
+def choose_features(
+    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, may_guess: bool = True
+) -> Iterator[Trials]:
     """Yield the trials of these nodes, a chunk of them at a time. The largest node is first."""
     rules, n_features = inputs.rules, inputs.codes.n_features
     # Where every way to part two rows scores the same, the first feature that varies wins.
@@ -40,7 +43,10 @@ def choose_features(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> It
     for some, count in (nodes[~is_pair], rules.max_features), (nodes[is_pair], 1):
         for chunk in node_chunks(len(some), max(count, n_words)):
             choice = _Choice(inputs, frontier, some[chunk], count)
-            yield choice.every_feature() if count == n_features else choice.first_varying()
+            if count == n_features or (may_guess and inputs.is_continuous):
+                yield choice.first_features()
+            else:
+                yield choice.first_varying()
 
 
 class _Choice:
@@ -53,12 +59,12 @@ class _Choice:
         self._chosen = np.zeros((len(nodes), count), np.uint32)
         self._n_chosen = np.zeros(len(nodes), np.int64)
 
-    def every_feature(self) -> Trials:
-        """The search itself passes over a constant feature, so none needs a closer look."""
+    def first_features(self) -> Trials:
+        """The head of each node's order, with no look at the codes. A search skips constants."""
         lines = np.arange(len(self._nodes))
         features, hints = self._window(lines, range(self._count))
         is_tried = np.ones(features.shape, np.bool_) if hints is None else hints != CONSTANT
-        return Trials(self._nodes, features, is_tried)
+        return Trials(self._nodes, features, is_tried, is_guess=self._count < self._n_features)
 
     def first_varying(self) -> Trials:
         """Go down each node's order of features, in ever wider windows."""
@@ -102,17 +108,8 @@ class _Choice:
         """Choose those of the (lines, places) features that vary, while their node has room."""
         inputs, frontier, count = self._inputs, self._frontier, self._count
         if hints is None:
-            varies = end_rows_differ(inputs, frontier, self._nodes[lines], features)
-            unsettled = ~varies
-        else:
-            varies, unsettled = hints == VARYING, hints == UNSETTLED
-        if features.shape[1] == count and not self._n_chosen[lines].any():
-            # On dense data, nearly every node ends here.
-            is_full = varies.all(axis=1)
-            self._chosen[lines], self._n_chosen[lines] = features, count * is_full
-            rest = np.flatnonzero(~is_full)
-            lines, features = lines[rest], features[rest]
-            varies, unsettled = varies[rest], unsettled[rest]
+            hints = np.full(features.shape, UNSETTLED, np.uint8)
+        varies, unsettled = hints == VARYING, hints == UNSETTLED
         n_before = self._n_chosen[lines, None]
         unsettled &= n_before + np.cumsum(varies, axis=1) < count
         if unsettled.any():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.bit_columns import BitColumns
 from gpu_rf.backends.numpy.growing.categories import CodeRanks
-from gpu_rf.backends.numpy.growing.sparse_columns import SparseColumns
+from gpu_rf.backends.numpy.growing.sparse_columns import SparseColumns, unusual_shares
 from gpu_rf.core.arrays import Floats, Ints
 from gpu_rf.core.categories import LevelRanker
 from gpu_rf.core.host_codes import HostCodes
@@ -19,6 +19,9 @@ from gpu_rf.core.sampler import BagBalancer, Sampler
 
 Features = NDArray[np.uint32]
 CodeArray = NDArray[np.unsignedinteger[Any]]
+
+# Continuous columns have more than this share of their rows off their usual code.
+CONTINUOUS_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class GrowthInputs:
     sort_keys: NDArray[Any]  # the target itself, if there is only one
     original_row: NDArray[np.int32]
     rules: GrowthRules
+    is_continuous: bool  # whether a feature is nearly sure to vary, even in a small node
     bit_columns: BitColumns | None
     sparse_columns: SparseColumns | None
     sampler: Sampler
@@ -73,6 +77,7 @@ class GrowthInputs:
             sort_keys=by_output[0] if rules.n_outputs == 1 else keys[order],
             original_row=order.astype(np.int32),
             rules=rules,
+            is_continuous=bool(unusual_shares(codes).mean() > CONTINUOUS_SHARE),
             bit_columns=BitColumns.of(codes, rules.max_features),
             sparse_columns=SparseColumns.of(codes, rules),
             sampler=Sampler.of(rules, codes.n_rows, weights),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.growing.buckets import Tile, bucket_tiles
-from gpu_rf.backends.numpy.growing.features import Trials
+from gpu_rf.backends.numpy.growing.features import Trials, choose_features
 from gpu_rf.backends.numpy.growing.frontier import Frontier
 from gpu_rf.backends.numpy.growing.groups import NodeGroup, groups_of
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
@@ -49,12 +49,22 @@ def find_splits(
         cut=np.zeros(n_nodes, np.uint16),
         missing_left=np.zeros(n_nodes, np.bool_),
     )
+    wrong_guesses = [np.empty(0, np.int64)]
     for trials in all_trials:
+        n_varying = _search(best, inputs, frontier, trials)
+        if trials.is_guess:
+            wrong_guesses.append(trials.nodes[n_varying < trials.features.shape[1]])
+    again = np.concatenate(wrong_guesses)
+    best.packed[again] = -1
+    again = again[np.argsort(-frontier.size[again])]
+    for trials in choose_features(inputs, frontier, again, may_guess=False) if len(again) else ():
         _search(best, inputs, frontier, trials)
     return best
 
 
-def _search(best: BestSplits, inputs: GrowthInputs, frontier: Frontier, trials: Trials) -> None:
+def _search(best: BestSplits, inputs: GrowthInputs, frontier: Frontier, trials: Trials) -> Ints:
+    """Improve `best` by these trials. Returns how many features varied in each of their nodes."""
+    n_varying = np.zeros(len(trials.nodes), np.int64)
     is_gathered, is_listed = trials.is_tried, None
     if lists := inputs.sparse_columns:
         is_large = frontier.size[trials.nodes, None] > lists.break_even.take(trials.features)
@@ -69,6 +79,9 @@ def _search(best: BestSplits, inputs: GrowthInputs, frontier: Frontier, trials: 
         for segments in parts:
             for tile in bucket_tiles(inputs, frontier, group, segments):
                 _improve(best, inputs, group, tile, sums)
+                if not tile.missing_left:
+                    n_varying[members] += np.bincount(tile.member, minlength=len(group.nodes))
+    return n_varying
 
 
 def _improve(

@@ -7,10 +7,10 @@ from gpu_rf.backends.numpy.growing.frontier import Frontier, rows_of
 from gpu_rf.backends.numpy.growing.groups import groups_of, tile_parts
 from gpu_rf.backends.numpy.growing.inputs import Features, GrowthInputs
 from gpu_rf.backends.numpy.growing.segments import listed_rows
-from gpu_rf.core.arrays import Ints, Mask, spans
+from gpu_rf.core.arrays import Ints, Mask, run_starts, spans
 
-# The rows to look at before all of them. It changes no result.
-N_PROBES = 8
+# How many rows to look at in turn, before all. Two show that most features vary, if they do.
+PROBES = 2, 8
 
 
 def bit_hints(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Hints | None:
@@ -24,41 +24,43 @@ def bit_hints(inputs: GrowthInputs, frontier: Frontier, nodes: Ints) -> Hints | 
     return np.pad(hints, ((n_large, 0), (0, 0)), constant_values=UNSETTLED) if n_large else hints
 
 
-def end_rows_differ(
-    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, features: Features
-) -> Mask:
-    """For (nodes, slots) features. Two rows are enough to show that most dense ones vary."""
-    offsets = features.T * np.int64(inputs.codes.n_rows)
-    first, last = (inputs.codes_at(offsets + row) for row in frontier.end_rows(nodes))
-    return np.not_equal(first, last).T
-
-
 def scan(
     inputs: GrowthInputs, frontier: Frontier, nodes: Ints, features: Features, unsettled: Mask
 ) -> Mask:
     """Which of the `unsettled` (nodes, slots) features vary. The largest node is first."""
-    varies = np.zeros(features.shape, np.bool_)
+    varies, size = np.zeros(features.shape, np.bool_), frontier.size[nodes]
     line, slot = unsettled.nonzero()
-    feature, node = features[line, slot], nodes[line]
-    size = frontier.size[node]
-    probes = frontier.start[node] + (size - 1) * np.arange(N_PROBES)[:, None] // (N_PROBES - 1)
-    codes = inputs.gather(feature, rows_of(frontier.entries.take(probes, mode="wrap")))
-    found = (codes != codes[0]).any(axis=0)
-    is_open = ~found & (size > N_PROBES)
     if lists := inputs.sparse_columns:
-        listed = np.flatnonzero(is_open & (size > lists.break_even.take(feature)))
-        for part in tile_parts(lists.length.take(feature[listed])):
-            some = listed[part]
-            found[some] = np.diff(listed_rows(inputs, frontier, node[some], feature[some])[0]) > 0
-        is_open[listed] = False
-    varies[line, slot] = found
+        is_listed = size[line] > lists.break_even.take(features[line, slot])
+        at = line[is_listed], slot[is_listed]
+        varies[at] = _has_listed_rows(inputs, frontier, nodes[at[0]], features[at])
+        line, slot = line[~is_listed], slot[~is_listed]
+
+    for n_probes in PROBES:
+        spread = (size - 1) * np.arange(n_probes)[:, None] // (n_probes - 1)
+        rows = rows_of(frontier.entries.take(frontier.start[nodes] + spread, mode="wrap"))
+        codes = inputs.gather(features[line, slot], rows.take(line, axis=1))
+        varies[line, slot] = differ = (codes[1:] != codes[0]).any(axis=0)
+        rest = np.flatnonzero(~differ & (size[line] > n_probes))
+        line, slot = line[rest], slot[rest]
 
     wanted = np.zeros_like(varies)
-    wanted[line[is_open], slot[is_open]] = True
-    lines = np.flatnonzero(wanted.any(axis=1))
+    wanted[line, slot] = True
+    lines = line[run_starts(line)]
     for members, group in groups_of(frontier, nodes[lines], wanted[lines]):
         for member, slot in group.tiles(wanted[lines[members]]):
             line = lines[members][member]
             codes = group.gather(inputs, member, features[line, slot])
             varies[line, slot] = codes.min(axis=1) != codes.max(axis=1)
     return varies
+
+
+def _has_listed_rows(
+    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, features: Features
+) -> Mask:
+    """A node that reads a column's list has rows at its usual code, so any other row will do."""
+    assert inputs.sparse_columns is not None
+    found = np.empty(len(nodes), np.bool_)
+    for part in tile_parts(inputs.sparse_columns.length.take(features)):
+        found[part] = np.diff(listed_rows(inputs, frontier, nodes[part], features[part])[0]) > 0
+    return found
