@@ -153,7 +153,8 @@ def _max_features(value: Any, schema: Schema) -> int:
         count = n_features
     elif isinstance(value, str) and value in FEATURE_COUNTS:
         # A category counts as the two-valued features that could spell its levels.
-        n_more = sum(max(n_levels - 1, 1).bit_length() - 1 for _, n_levels in schema.categorical)
+        unordered = schema.level_counts(ordered=False)
+        n_more = sum(max(n_levels - 1, 1).bit_length() - 1 for _, n_levels in unordered)
         count = FEATURE_COUNTS[value](n_features + n_more)
     elif is_integer(value) and value >= 1:
         count = int(value)

@@ -32,6 +32,13 @@ def test_below_is_the_high_word_of_the_product(bound):
     assert streams.below(bits, bound).tolist() == [word * bound >> 64 for word in bits.tolist()]
 
 
+@pytest.mark.parametrize("n_items", [1, 2, 7, 54, 1000, MAX_FEATURES])
+def test_unpermute_finds_each_items_slot(n_items):
+    keys, slots = node_keys(300), np.random.default_rng(0).integers(n_items, size=300)
+    items = streams.permute(keys, slots, n_items)
+    np.testing.assert_array_equal(streams.unpermute(keys, items, n_items), slots)
+
+
 def test_bags_are_independent_multinomial_samples():
     n_rows = 100_000
     keys = streams.stream(streams.tree_keys(0, range(4)), streams.BAG_STREAM)

@@ -8,7 +8,13 @@ from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
 
-from gpu_rf import RandomForestClassifier, RandomForestRegressor, row_sources
+from gpu_rf import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    row_sources,
+)
 from gpu_rf.backends.selection import is_on_gpu, to_host
 from gpu_rf.limits import MAX_LEVELS
 from tests.estimators.support import ALL_ESTIMATORS, assert_same_trees
@@ -90,6 +96,52 @@ def test_a_useless_column_costs_little_and_does_not_inflate_the_score(n_levels):
     score = held_out_score(forest, X.assign(useless=pd.Categorical(levels)), y)
     assert score > without - 0.015
     assert forest.oob_score_ == pytest.approx(score, abs=0.02)
+
+
+def flipped_signs(n_levels, n_rows=2000):
+    """Twice `n_rows`. The label is the sign of x, flipped for half of the levels."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(2 * n_rows, 6)), columns=list("xabcde"))
+    levels = rng.integers(n_levels, size=len(X))
+    is_flipped = rng.permutation(n_levels)[levels] % 2 == 1
+    return X.assign(level=pd.Categorical(levels)), (X.x > 0) ^ is_flipped, rng
+
+
+@pytest.mark.parametrize("estimator", [RandomForestClassifier, ExtraTreesClassifier])
+@pytest.mark.parametrize(("n_levels", "least"), [(20, 0.97), (100, 0.90)])
+def test_a_levels_effect_may_depend_on_another_feature(estimator, n_levels, least):
+    X, y, _ = flipped_signs(n_levels)
+    assert held_out_score(estimator(random_state=0, device="cpu"), X, y) > least
+
+
+@pytest.mark.parametrize("n_levels", [200, 5000, None], ids=str)
+def test_noise_levels_cost_no_more_than_numeric_noise(n_levels):
+    X, y, rng = flipped_signs(20)
+    forest = RandomForestClassifier(oob_score=True, random_state=0, device="cpu")
+    with_numbers = held_out_score(forest, X.assign(useless=rng.normal(size=len(X))), y)
+    levels = rng.integers(n_levels, size=len(X)) if n_levels else np.arange(len(X))
+    score = held_out_score(forest, X.assign(useless=pd.Categorical(levels)), y)
+    assert score > with_numbers - 0.005
+    assert forest.oob_score_ == pytest.approx(score, abs=0.02)
+
+
+@pytest.mark.parametrize(("counts", "mean"), [((50, 50), 0), ((75, 25), -2.5), ((30, 30, 30), 0)])
+def test_an_unseen_level_is_like_a_random_row(backend, counts, mean):
+    X = pd.DataFrame({"x": np.repeat(list("abc")[: len(counts)], counts)})
+    y = np.repeat(np.linspace(-5, 5, len(counts)), counts)
+    forest = backend.forest(ExtraTreesRegressor, 100).fit(X, y)
+    unseen, *_ = forest.predict(pd.DataFrame({"x": ["new", "a", "b"]}))
+    assert unseen == pytest.approx(mean, abs=1)
+
+
+def test_the_named_counts_of_features_take_a_category_as_its_bits():
+    X = pd.DataFrame(np.random.default_rng(0).integers(8, size=(200, 3))).astype("category")
+    y = X[0].astype(int) > X[1].astype(int)
+    named, three = (
+        RandomForestClassifier(3, max_features=count, random_state=0).fit(X, y)
+        for count in ("sqrt", 3)
+    )
+    assert_same_trees(named, three)
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 5])

@@ -122,3 +122,10 @@ def test_a_very_deep_tree_trains_predicts_and_loads(backend):
         n_splits = tree.forest_.is_split[start : start + width].sum()
         levels, width, start = levels + 1, 2 * n_splits, start + width
     assert levels == depth + 1
+
+
+def test_constant_features_do_not_count_toward_max_features(backend):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.zeros((100, 30)), rng.random((100, 2))])
+    stumps = backend.forest(RandomForestClassifier, 20, max_features=2, max_depth=1)
+    assert set(stumps.fit(X, X[:, -1] > 0.5).forest_.feature) == {31}

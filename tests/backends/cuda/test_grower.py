@@ -128,6 +128,17 @@ def test_the_shipped_limits(device, criterion):
     assert_backends_agree(device, X, y, rules, LaunchShapes(), range(1))
 
 
+@pytest.mark.parametrize("max_features", [3, 70])
+@pytest.mark.parametrize(("n_features", "fine"), [(90, False), (600, False), (300, True)])
+def test_sparse_rows_of_any_length(device, n_features, fine, max_features):
+    rng = np.random.default_rng(n_features)
+    X = (rng.random((300, n_features)) < 0.01) * rng.integers(1, 4, (300, n_features)) * 1.0
+    if fine:
+        X[:, -1] = rng.random(len(X))
+    rules = GrowthRules(0, Criterion.GINI, 3, max_features, 200, max_depth=7, measured_rows=120)
+    assert_backends_agree(device, X, rng.integers(3, size=len(X)), rules, trees=range(1))
+
+
 def test_a_large_node_in_one_inherited_bucket_is_measured(device):
     # The root splits on the first column, which leaves the second two codes of its thousand.
     rng = np.random.default_rng(0)

@@ -7,6 +7,7 @@ import pytest
 
 from gpu_rf.core.criteria import Criterion
 from tests.backends.cuda.test_grower import assert_backends_agree, awkward_problem
+from tests.backends.numpy.test_grower_options import many_categories
 from tests.reference.naive_forest import PLACE_OF
 
 OPTIONS = ("weights", "balance", "categories", "outputs", "random", "monotonic")
@@ -58,6 +59,14 @@ def test_each_option(device, criterion, option):
         {option}, OPTIONS.index(option) + PLACE_OF[criterion], criterion
     )
     assert_backends_agree(device, X, y, rules, trees=range(3, 5), weights=weights)
+
+
+@pytest.mark.parametrize("max_features", [2, 5])
+@pytest.mark.parametrize("criterion", [Criterion.GINI, Criterion.VARIANCE])
+def test_sets_of_every_size(device, criterion, max_features):
+    X, y, rules = many_categories(criterion, max_features, n_rows=1500)
+    forest = assert_backends_agree(device, X, y, rules, trees=range(1))
+    assert set(forest.set_sizes()) == {0, 1, 5, 32}
 
 
 @pytest.mark.parametrize("seed", range(20))

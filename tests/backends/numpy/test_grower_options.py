@@ -64,6 +64,27 @@ def problem_with(options, seed, criterion):
     return encode(X, 1), y, rules, weights
 
 
+def many_categories(criterion, max_features, n_rows):
+    """X, targets and rules. The effects of 2 to 256 levels flip with a number."""
+    rng, all_levels = np.random.default_rng(0), (2, 3, 33, 256)
+    X = np.column_stack([rng.permutation(n_rows) % n for n in (*all_levels, 50)]).astype(np.float32)
+    effects = sum(rng.normal(size=n)[X[:, i].astype(int)] for i, n in enumerate(all_levels))
+    y = effects * np.sign(X[:, -1] - 20)
+    X[rng.random(n_rows) < 0.1, 2] = np.nan
+    n_classes = 0 if criterion.is_regression else 3
+    rules = GrowthRules(
+        0, criterion, n_classes, max_features, n_rows, max_depth=7, measured_rows=120,
+        categorical=tuple(enumerate(all_levels)),
+    )  # fmt: skip
+    return X, np.digitize(y, [-1, 1]).astype(np.uint16) if n_classes else y, rules
+
+
+@pytest.mark.parametrize("criterion", [Criterion.GINI, Criterion.VARIANCE])
+def test_sets_of_every_size(criterion, monkeypatch):
+    X, y, rules = many_categories(criterion, 2, n_rows=400)
+    assert_naive_by_every_search(monkeypatch, encode(X, 1), y, rules, range(1))
+
+
 @pytest.mark.parametrize("option", OPTIONS)
 @pytest.mark.parametrize("criterion", Criterion, ids=lambda criterion: criterion.name)
 def test_each_option(criterion, option, monkeypatch):

@@ -42,7 +42,7 @@ class _Levels:
     def keys(self, cells: Ints) -> tuple[Ints, Ints]:
         """The keys of these ascending cells, and how many of them each segment has."""
         totals = np.stack([part.take(cells, mode="wrap") for part in self._totals])
-        fields = totals & ROWS_AT_ONCE, totals % 2**_SQUARE_SHIFT >> _SCORE_SHIFT
+        fields = totals & 2**_SCORE_SHIFT - 1, (totals & 2**_SQUARE_SHIFT - 1) >> _SCORE_SHIFT
         sums = np.stack([*fields, totals >> _SQUARE_SHIFT]).sum(axis=1)
         sizes = np.diff(cells.searchsorted(self.starts), append=len(cells))
         rank, n_ranks = cells - self.starts.repeat(sizes), self.n_ranks.repeat(sizes)
@@ -68,7 +68,7 @@ def order_levels(
         occupied = np.flatnonzero(levels.is_occupied)
         keys, sizes = levels.keys(occupied)
         first_cells = levels.starts.repeat(sizes)
-        in_order = np.sort(first_cells << _KEY_BITS | keys) % 2**RANK_BITS + first_cells
+        in_order = (np.sort(first_cells << _KEY_BITS | keys) & 2**RANK_BITS - 1) + first_cells
         places = np.empty(len(levels.is_occupied), np.uint16)
         places[in_order] = spans(np.zeros_like(sizes), sizes)
         places[levels.missing_cells] = levels.n_ranks
@@ -104,7 +104,7 @@ def _left_ranks(levels: _Levels, n_left: Shorts) -> NDArray[np.bool_]:
     cells = spans(levels.starts, levels.n_ranks)
     keys, sizes = levels.keys(cells)
     is_occupied, segment = levels.is_occupied[cells], np.arange(len(sizes)).repeat(sizes)
-    in_order = np.sort((segment << _KEY_BITS | keys)[is_occupied]) % 2**_KEY_BITS
+    in_order = np.sort((segment << _KEY_BITS | keys)[is_occupied]) & 2**_KEY_BITS - 1
     n_occupied = np.bincount(segment[is_occupied])
     last_left = starts_of(n_occupied) + np.minimum(n_left, n_occupied) - 1
     middle = (in_order[last_left] + in_order.take(last_left + 1, mode="clip")) // 2
