@@ -6,18 +6,23 @@ It gives what inference.py would, or else None, and then that decides.
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gpu_rf.data.columns import EXACT_IN_FLOAT32
+from gpu_rf.data.inference import are_codes
 from gpu_rf.data.markers import Markers, is_marked
-from gpu_rf.data.spelling import CODE, NO_NUMBER, Spelling, read_time
+from gpu_rf.data.spelling import NO_NUMBER, Spelling, read_time
 
-# A cast goes on to a column's end after it has failed, so these cells are tried first.
+# A cast goes on to a column's end after it has failed, so of many cells, some are tried first.
 TRIAL_CELLS = 64
+MANY_CELLS = 2048
+PLAIN = Spelling()
 YEAR_1000 = int(np.datetime64("1000", "s").astype(np.int64))
 
 
@@ -28,36 +33,25 @@ def is_text(kind: pa.DataType) -> bool:
 def inferred(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | None] | None:
     """The typed column and its date format, where the kind is not known yet."""
     text = text.cast(pa.string()) if text.type == pa.string_view() else text
-    if (found := numbers(text, spelling, markers)) is None:
+    if (values := numbers(text, spelling, markers)) is None:
         return times(text, spelling, markers)
-    values = found.to_numpy()
-    if np.isnan(values[:TRIAL_CELLS]).all() and np.isnan(values).all():
+    if (np.isnan(values[:1]).all() and np.isnan(values).all()) or _has_codes(text, values):
         return None
-    head = values[:TRIAL_CELLS]
-    if not (np.floor(head) < head).any() and _has_codes(text):
-        return None
-    return found, None
+    return pa.chunked_array([values]), None
 
 
-def numbers(text: Any, spelling: Spelling, markers: Markers) -> Any:
+def numbers(text: Any, spelling: Spelling, markers: Markers) -> NDArray[Any] | None:
     """float32 for whole numbers that it holds exactly, as a typed column's would become."""
-
-    def when_cleaned(cells: Any) -> Any:
-        return _in_plain_notation(_cleaned(cells, markers), spelling).cast(pa.float64())
-
-    is_plain = (spelling.decimal, spelling.thousands) == (".", None)
-    found = _tried(lambda cells: cells.cast(pa.float64()), text) if is_plain else None
-    if found is None and (found := _tried(when_cleaned, text)) is None:
+    if (found := _cast(text, pa.float64(), markers, spelling)) is None:
         return None
     values = found.to_numpy()
     if markers:
         values = np.where(is_marked(values, markers), np.nan, values)
     if np.isinf(values).any():
         return None
-    for part in (values[:TRIAL_CELLS], values):
-        if ((np.abs(part) > EXACT_IN_FLOAT32) | (np.floor(part) < part)).any():
-            return pa.chunked_array([values])
-    return pa.chunked_array([values.astype(np.float32)])
+    if _has_fractions(values) or np.fmax.reduce(np.abs(values), initial=0) > EXACT_IN_FLOAT32:
+        return values
+    return values.astype(np.float32)
 
 
 def times(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | None] | None:
@@ -82,19 +76,26 @@ def times(text: Any, spelling: Spelling, markers: Markers) -> tuple[Any, str | N
         found = _tried(by_format, text) if _is_shared(first) else None
         return None if found is None or found.null_count == len(found) else (found, first)
     for zone in (None, "UTC"):
-        kind = pa.timestamp("us", zone)
-        found = _tried(lambda cells: _cleaned(cells, markers).cast(kind), text)  # noqa: B023
+        found = _cast(text, pa.timestamp("us", zone), markers)
         if found is not None and found.null_count < len(found):
             return found, None
     return None
 
 
-def _has_codes(text: Any) -> bool:
-    # Trimming costs as much as parsing, so first see if any cell can start with a space.
-    if pc.min(text).as_py() < "!":
-        text = pc.ascii_trim_whitespace(text)
-    led_by_zero = text.filter(pc.starts_with(text, "0")).unique().to_pylist()
-    return any(re.fullmatch(CODE, cell.strip()) for cell in led_by_zero)
+def _has_fractions(values: NDArray[Any]) -> bool:
+    return any((np.floor(part) < part).any() for part in (values[:TRIAL_CELLS], values))
+
+
+def _has_codes(text: Any, values: NDArray[Any]) -> bool:
+    """A code has more characters than its number needs. Counting those is quicker than a search."""
+    if values.dtype != np.float32 and _has_fractions(values):
+        return False
+    powers = takewhile(np.fmax.reduce(values).__ge__, (10**n for n in range(1, 20)))
+    n_needed = len(text) - text.null_count + sum(np.count_nonzero(values >= p) for p in powers)
+    if pc.sum(pc.binary_length(text)).as_py() == n_needed or (values < 0).any():
+        return False
+    text = pc.ascii_trim_whitespace(text)
+    return are_codes(text.filter(pc.starts_with(text, "0")).unique().to_pylist())
 
 
 def _is_shared(date_format: str) -> bool:
@@ -103,9 +104,21 @@ def _is_shared(date_format: str) -> bool:
     return "d" in codes and codes <= set("dmbBYyHIMSp")
 
 
+def _cast(text: Any, kind: pa.DataType, markers: Markers, spelling: Spelling = PLAIN) -> Any:
+    """Cleaning costs as much as parsing, and most columns need none."""
+
+    def when_cleaned(cells: Any) -> Any:
+        return _in_plain_notation(_cleaned(cells, markers), spelling).cast(kind)
+
+    is_plain = (spelling.decimal, spelling.thousands) == (".", None)
+    is_plain &= kind == pa.float64() or not markers  # A marker may be a time.
+    found = _tried(lambda cells: cells.cast(kind), text) if is_plain else None
+    return _tried(when_cleaned, text) if found is None else found
+
+
 def _tried(parse: Callable[[Any], Any], text: Any) -> Any:
     with suppress(pa.ArrowInvalid):
-        if parse(text[:TRIAL_CELLS]) is not None:
+        if len(text) < MANY_CELLS or parse(text[:TRIAL_CELLS]) is not None:
             return parse(text)
     return None
 

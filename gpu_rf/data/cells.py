@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core.values import infinity_error, value_dtype
-from gpu_rf.data.columns import Kind, Level, Levels, Numbers
+from gpu_rf.data.columns import Kind, Level, Levels, Numbers, array_numbers
 from gpu_rf.data.inference import TextReader
 from gpu_rf.data.levels import LevelIndex, Unseen
 from gpu_rf.data.markers import Markers, are_marked, is_marked, marked_times
@@ -111,9 +111,9 @@ class ColumnReader:
 
         if self.kind == "number":
             values = arrow_text.numbers(text, self.text.spelling, self.markers)
-        else:
-            values, _ = arrow_text.times(text, self.text.spelling, self.markers) or (None, None)
-        return None if values is None else arrow_numbers(values)
+            return None if values is None else array_numbers(values)
+        times = arrow_text.times(text, self.text.spelling, self.markers)
+        return arrow_numbers(times[0]) if times else None
 
     def _from_text(self, found: Levels) -> Numbers | None:
         """None if some cells are neither text nor of one kind."""

@@ -87,12 +87,12 @@ class TextReader:
     def _infer(self, counts: Mapping[str, int], typed: Kind) -> Inferred:
         if typed != "empty" or not counts:
             return self.read(counts, typed)
-        are_numbers, are_codes = all(map(self.spelling.plain, counts)), _are_codes(counts)
-        if (are_numbers and not are_codes) or all(text.lower() in BOOLEANS for text in counts):
+        are_numbers, has_codes = all(map(self.spelling.plain, counts)), are_codes(counts)
+        if (are_numbers and not has_codes) or all(text.lower() in BOOLEANS for text in counts):
             return self.read(counts, "number")
         if times := self._fitting_times(counts):
             return times
-        if are_codes:
+        if has_codes:
             return Inferred(None)
         if kind := looks_like(counts, self.spelling):
             return self.read(counts, kind)
@@ -163,7 +163,7 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower().rstrip(".") if len(text) > 1 else text
 
 
-def _are_codes(texts: Collection[str]) -> bool:
+def are_codes(texts: Collection[str]) -> bool:
     """Whether some have a leading zero, as 007 has, and none is a number with a sign or mark."""
     if not any(map(re.compile(CODE).fullmatch, texts)):
         return False

@@ -185,7 +185,9 @@ def text_levels(y: Any) -> Levels | None:
 
 
 def _holds_plain_numbers(series: nw.Series[Any]) -> bool:
-    """As most of pandas' columns do. It is far quicker than asking narwhals for the dtype."""
+    """As most of pandas' and Arrow's columns do. Asking narwhals for the dtype takes far longer."""
+    if series.implementation.is_pyarrow():
+        return series.to_native().type in ("float32", "float64")
     dtype = series.to_native().dtype if series.implementation.is_pandas() else None
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 

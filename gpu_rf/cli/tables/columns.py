@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from gpu_rf.data import arrow_text
 from gpu_rf.data.cells import ColumnReader
 from gpu_rf.data.columns import Levels
+from gpu_rf.data.inference import TextReader
 from gpu_rf.data.markers import Markers, is_marked, present_levels
 from gpu_rf.data.refusals import CellError, Settings, as_missing
-from gpu_rf.data.spelling import tidy
+from gpu_rf.data.spelling import Spelling, tidy
 from gpu_rf.data.tables import Table, frame_table
 
 Column: TypeAlias = pa.ChunkedArray
@@ -70,11 +71,18 @@ class Cells:
         if reader.kind == "number" and self.values.type == pa.string():
             parsed = arrow_text.numbers(self.values, reader.text.spelling, reader.markers)
             if parsed is not None:
-                return parsed.to_numpy()
+                return parsed
         self.finite(reader.markers, missing)
         with self.explaining(missing):
             found = reader.numbers(self.table, 0)
         return found.values.astype(np.float64 if found.needs_float64() else np.float32, copy=False)
+
+    def amounts(self, spelling: Spelling, markers: Markers, missing: str | None) -> NDArray[Any]:
+        """A target or weights, in float64."""
+        if pa.types.is_temporal(kind := self.values.type) or pa.types.is_nested(kind):
+            raise ValueError(f"Column {self.name!r} holds {kind}, and needs numbers.")
+        reader = ColumnReader(0, TextReader(self.name, spelling), "number", markers)
+        return self.numbers(reader, missing).astype(np.float64, copy=False)
 
     def finite(self, markers: Markers, missing: str | None = "missing") -> Column:
         """The values, once no unmarked infinity is found among them."""

@@ -11,12 +11,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpu_rf.cli.tables import targets
 from gpu_rf.cli.tables.columns import Cells, Column
 from gpu_rf.cli.tables.dialect import Dialect, find_columns
 from gpu_rf.cli.tables.files import TableFile, open_table
 from gpu_rf.cli.tables.parquet import ParquetFiles
-from gpu_rf.cli.tables.targets import Task
+from gpu_rf.cli.tables.targets import Target, Task
 from gpu_rf.data import arrow_text
 from gpu_rf.data.schema import Schema
 
@@ -59,17 +58,19 @@ class Rows:
     def cells(self, name: str) -> Cells:
         return Cells(name, self.table[name], self.numbers)
 
-    def with_targets(self, labels: Mapping[str, NDArray[Any] | None]) -> "Rows":
-        """The rows that have each of these targets. With each go a model's labels, if known."""
-        masks = [targets.has_target(self.cells(n), self.dialect, labels[n]) for n in labels]
+    def with_targets(self, labels: Mapping[str, Any]) -> tuple["Rows", list[Target]]:
+        """The rows that have each of these targets. With each go a model's labels, or None."""
+        targets = [Target(self.cells(name), self.dialect) for name in labels]
+        masks = [target.is_present(labels[target.cells.name]) for target in targets]
         if (kept := np.logical_and.reduce(masks)).all():
-            return self
-        return Rows(self.table.filter(kept), np.asarray(self.numbers)[kept], self.dialect)
+            return self, targets
+        rows = Rows(self.table.filter(kept), np.asarray(self.numbers)[kept], self.dialect)
+        return rows, [Target(rows.cells(name), self.dialect) for name in labels]
 
     def weights(self, name: str | None) -> NDArray[np.float64] | None:
         if name is None:
             return None
-        weights = targets.quantities(self.cells(name), self.dialect, None)
+        weights = self.cells(name).amounts(self.dialect.spelling, (), None)
         if len(bad := np.flatnonzero(~(weights >= 0))):
             raise ValueError(
                 f"The weight {name!r} is missing or negative in data row "
@@ -106,12 +107,15 @@ def read_examples(
 
     rows = Rows(table, range(n_rows), dialect)
     del table
-    rows = rows.with_targets(dict.fromkeys(roles.target))
+    rows, targets = rows.with_targets(dict.fromkeys(roles.target))
     if not rows:
         raise ValueError(f"No row of {data} has a target.")
     schema = Schema(len(features), tuple(features)).respelled(dialect.spelling, missing_values)
     schema = dialect.applied_to(schema)
-    task, y = _read_targets(rows, roles.target, task, schema)
+    task, *other_tasks = {task or target.task() for target in targets}
+    if other_tasks:
+        raise ValueError("Some targets look like labels, and some like numbers. Pass --task.")
+    y = stacked([target.read(task, schema.shared_markers) for target in targets])
     weights = rows.weights(roles.weight)
     known = [name for column, name in enumerate(features) if column in levelled]
     declared = Roles(categorical=[*roles.categorical, *known])
@@ -152,21 +156,6 @@ def _is_feature(name: str, file: TableFile, table: pa.Table, data: str) -> bool:
     elif table[name].null_count < len(table):
         raise ValueError(f"{data} has no name for {name}. Name it, or pass --ignore {name}.")
     return False
-
-
-def _read_targets(
-    rows: Rows, names: Sequence[str], task: Task | None, schema: Schema
-) -> tuple[Task, NDArray[Any]]:
-    columns, dialect, outputs = [rows.cells(name) for name in names], rows.dialect, []
-    if task is None:
-        task, *other_tasks = {targets.choose_task(cells, dialect) for cells in columns}
-        if other_tasks:
-            raise ValueError("Some targets look like labels, and some like numbers. Pass --task.")
-    for cells in columns:
-        y = targets.quantities(cells, dialect) if task == "regression" else targets.labels(cells)
-        targets.check_markers(cells.name, y, task, schema.shared_markers, dialect)
-        outputs.append(y)
-    return task, stacked(outputs)
 
 
 def _typed(cells: Cells, schema: Schema, column: int, roles: Roles) -> Column:

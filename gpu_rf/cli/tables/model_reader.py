@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from gpu_rf.cli.tables import targets
-from gpu_rf.cli.tables.columns import Cells, Column
+from gpu_rf.cli.tables.columns import Column
 from gpu_rf.cli.tables.dialect import Dialect, find_columns
 from gpu_rf.cli.tables.examples import Examples, Roles, Rows, stacked
 from gpu_rf.cli.tables.files import open_table
-from gpu_rf.cli.tables.targets import Task
+from gpu_rf.cli.tables.targets import Target, Task
+from gpu_rf.data import arrow_text
 from gpu_rf.data.columns import as_level
 from gpu_rf.data.levels import UNSEEN_WARNING, LevelIndex, Unseen
 from gpu_rf.inspection.model import output_classes
@@ -54,12 +53,13 @@ class ModelReader:
                 f"{data} has {len(self._features):,} columns. Name the others with --ignore."
             )
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self, is_whole: bool = False) -> Iterator[Rows]:
         """A file with no rows is refused."""
         n_rows = 0
         columns = list(dict.fromkeys([*self._features, *self.keep, *self._labelling]))
         width = len(columns) + self._model.forest_.n_classes
-        for table in self._file.pieces(columns, max(CHUNK_CELLS // width, 1)):
+        file, most = self._file, max(CHUNK_CELLS // width, 1)
+        for table in [file.whole(columns)] if is_whole else file.pieces(columns, most):
             if len(table):
                 yield Rows(table, range(n_rows, n_rows + len(table)), self._dialect)
                 n_rows += len(table)
@@ -81,59 +81,50 @@ class ModelReader:
             return pa.table(columns, names=list(names))
         return np.column_stack([np.asarray(column) for column in columns])
 
-    def examples(self) -> Iterator[Examples]:
+    def examples(self, is_whole: bool = False) -> Iterator[Examples]:
         """The rows that have a target, some at a time."""
         model, roles, n_found = self._model, self._roles, 0
         task: Task = "classification" if is_classifier(model) else "regression"
         no_labels = [np.empty(0)] * model.n_outputs_
         classes = output_classes(model) or no_labels
         outputs = dict(zip(roles.target, classes, strict=True))
-        for chunk in self.chunks():
-            rows = chunk.with_targets(outputs)
+        for chunk in self.chunks(is_whole):
+            rows, targets = chunk.with_targets(outputs)
             self.n_without_target += len(chunk) - len(rows)
             if rows:
                 n_found += len(rows)
-                y = stacked([self._target(rows.cells(name), outputs[name]) for name in outputs])
+                y = stacked(list(map(self._target, targets, classes)))
                 X, weights = self.features(rows), rows.weights(roles.weight)
                 yield Examples(X, y, weights, task, roles, len(chunk) - len(rows), self._schema)
         if not n_found:
             raise ValueError(f"No row of {self._data} has a target.")
 
     def all_examples(self) -> Examples:
-        parts = list(self.examples())
-        features = [part.X for part in parts]
-        weights = [part.weights for part in parts if part.weights is not None]
-        has_names = self._model.schema_.names
-        return replace(
-            parts[0],
-            X=pa.concat_tables(features, promote_options="permissive")
-            if has_names
-            else np.concatenate(features),
-            y=np.concatenate([part.y for part in parts]),
-            weights=np.concatenate(weights) if weights else None,
-            n_without_target=self.n_without_target,
-        )
+        (examples,) = self.examples(is_whole=True)
+        return examples
 
     def _find(self, names: Sequence[str]) -> list[str]:
         return find_columns(names, self._file.columns, self._data)
 
     def _feature(self, rows: Rows, column: int) -> Column | NDArray[Any]:
-        """The cells, once the model is found to read them. Numbers are handed over as such."""
+        """The cells, once the model is found to read them. What is parsed goes over as such."""
         reader, cells = self._schema.reader(column), rows.cells(self._features[column])
         if reader.kind == "category":
             with cells.explaining():
                 reader.level_numbers(cells.levels, self._unseen)
+        elif reader.kind == "number" and cells.is_text:
+            return cells.numbers(reader)
         elif reader.kind != "empty" and cells.is_text:
-            numbers = cells.numbers(reader)
-            return numbers if reader.kind == "number" else cells.values
+            text, spelling = cells.values.cast(pa.string()), reader.text.spelling
+            if self._schema.names and (times := arrow_text.times(text, spelling, reader.markers)):
+                return times[0]
+            cells.numbers(reader)
         return cells.values if reader.kind == "empty" else cells.finite(reader.markers)
 
-    def _target(self, cells: Cells, labels: NDArray[Any]) -> NDArray[Any]:
+    def _target(self, target: Target, labels: NDArray[Any]) -> NDArray[Any]:
         if not len(labels):
-            y = targets.quantities(cells, self._dialect)
-            markers = self._schema.shared_markers
-            targets.check_markers(cells.name, y, "regression", markers, self._dialect)
-            return y
+            return target.read("regression", self._schema.shared_markers)
+        cells = target.cells
         index = LevelIndex(list(map(as_level, labels)), self._schema.spelling)  # type: ignore[arg-type]
         written, codes = cells.levels.plain(), cells.levels.codes
         found = (None if value is None else index.find(value) for value in written)
