@@ -1,7 +1,7 @@
 """Parquet files as one table that is read a chunk at a time. It needs the extra `parquet`."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -54,22 +54,7 @@ class ParquetTable:
 
     def frames(self, max_rows: int) -> Iterator[Any]:
         """All rows in order, as Arrow tables. One row group is held beside the last of them."""
-        import pyarrow as pa
-
-        pending, n_pending = [], 0
-        for group in self._row_groups():
-            pending.append(group)
-            n_pending += len(group)
-            del group
-            while n_pending >= max_rows:
-                rows = pa.concat_tables(pending)
-                yield rows.slice(0, max_rows)
-                pending, n_pending = [rows.slice(max_rows)], n_pending - max_rows
-                del rows
-            if not n_pending:
-                pending = []
-        if n_pending:
-            yield pa.concat_tables(pending)
+        return in_pieces(self._row_groups(), max_rows)
 
     def read(self, names: str | Sequence[str]) -> NDArray[Any]:
         """One whole column as (rows,), or several as (rows, columns)."""
@@ -98,6 +83,26 @@ class ParquetTable:
         if len(set(names)) < len(names):
             raise ValueError(f"A column is named twice in {list(names)}.")
         return tuple(names)
+
+
+def in_pieces(tables: Iterable[Any], max_rows: int) -> Iterator[Any]:
+    """The rows of these Arrow tables, `max_rows` at a time."""
+    import pyarrow as pa
+
+    pending, n_pending = [], 0
+    for table in tables:
+        pending.append(table)
+        n_pending += len(table)
+        del table
+        while n_pending >= max_rows:
+            rows = pa.concat_tables(pending)
+            yield rows.slice(0, max_rows)
+            pending, n_pending = [rows.slice(max_rows)], n_pending - max_rows
+            del rows
+        if not n_pending:
+            pending = []
+    if n_pending:
+        yield pa.concat_tables(pending)
 
 
 def named_columns(X: Any, *arguments: Any) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 import gpu_rf
-from gpu_rf.cli.tables import delimited, model_reader
+from gpu_rf.cli.tables import blocks, model_reader
 from tests.cli.support import changed, write
 
 
@@ -20,7 +20,7 @@ def frame(cli):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
     monkeypatch.setattr(model_reader, "CHUNK_CELLS", 60)
 
 

@@ -1,5 +1,7 @@
 """No row of a CSV is lost or shifted silently, and each refusal's cure works."""
 
+import csv
+import io
 import re
 import shlex
 from pathlib import Path
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_rf
-from gpu_rf.cli.tables import delimited, totals
+from gpu_rf.cli.tables import blocks, totals
 from gpu_rf.cli.tables.dialect import Dialect
 from gpu_rf.cli.tables.files import open_table
 from gpu_rf.cli.tables.lines import COMPRESSIONS
@@ -22,7 +24,7 @@ ROWS = [["id", "note", "y"], *([str(i), f"text {i % 7}", str(i % 2)] for i in ra
 @pytest.fixture(params=["whole", "pieces"])
 def read(request, cli, monkeypatch):
     """Gives a file's header and rows, by each of the two ways to read it."""
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 4096)
 
     def read(content, name="other.csv", **options):
         file = open_table(write(content, name), Dialect(**options), ["y"])
@@ -46,6 +48,7 @@ STRAY = {
     "closed inside a cell": with_cells("note", {10: '"great', 60: '12" pipe'}),
     "closed at a cell's end": with_cells("note", {10: '"great', 60: 'pipe 12"'}),
     "closed on the next line": with_cells("note", {10: '"', 11: '"'}),
+    "closed before the cell's end": with_cells("note", {10: '"great" pipe'}),
     "never closed": with_cells("note", {10: '"great'}),
     "in the last column": with_cells("y", {10: '"1'}),
     "in the first column": with_cells("id", {10: '"1', 12: '2"'}),
@@ -94,11 +97,28 @@ def test_doubtful_quotes_are_settled_by_the_advised_style(cli, read, written, me
     assert cli.json("inspect m.npz")["rows"] == 200
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("block_bytes", [1, 50, 4096])
+def test_rows_are_those_that_were_written_wherever_a_block_ends(
+    read, monkeypatch, end, block_bytes
+):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    rng, text = np.random.default_rng(0), io.StringIO()
+    notes = ("".join(rng.choice(list('é ,"\\\r\n'), rng.integers(6))) for _ in range(200))
+    rows = with_cells("note", dict(enumerate(notes, 1)))
+    csv.writer(text, lineterminator=end, quoting=csv.QUOTE_ALL).writerows(rows)
+    assert read(text.getvalue(), quotes="doubled") == rows
+    assert read(text.getvalue(), quotes="doubled", skip_footer=70) == rows[:-70]
+    n_lines = len(text.getvalue().splitlines())
+    with pytest.raises(ValueError, match=f"this row has 2, on line {n_lines + 1}: '1,2'"):
+        read(text.getvalue() + "1,2", quotes="doubled")
+
+
 @pytest.mark.parametrize("row", [["9"], ["9", "a"], ["9", "a", "1", ""], ["9", "a", "1", "2"]])
 @pytest.mark.parametrize("skip_footer", [0, 1])
 def test_a_row_of_another_width_is_refused_at_its_line(read, row, skip_footer):
     rows = [*with_cells("note", {2: '"a\nb"'})[:9], [], row, *ROWS[9:]]
-    with pytest.raises(ValueError, match=rf"on line 12 this row has {len(row)}.*Mend that line.$"):
+    with pytest.raises(ValueError, match=rf"row has {len(row)}, on line 12.*Mend that line.$"):
         read(rows, skip_footer=skip_footer)
 
 
@@ -111,6 +131,7 @@ FOOTERS = {
     "one cell": [["Source: the shop"]],
     "below a gap": [[], ["(200 rows)"], []],
     "below empty cells": [["", "", ""], ["Source: the shop"], ["", "", ""]],
+    "around spaces": [["Notes"], ["  "], ["End"]],
     "too wide": [["Made by Ann", " Bo", " Cy", " Di"]],
     "several": [["Notes"], ["a", "b", "c"], ["End"]],
     "totals and a note": [["", "Razem", "100"], ["End"]],
@@ -161,6 +182,28 @@ def test_one_sum_among_many_columns_is_enough(read):
         read(frame.to_csv(index=False))
 
 
+@pytest.mark.parametrize("n_rows", [10, 50, 900])
+@pytest.mark.parametrize("label", ["Average", "平均", ""])
+def test_means_are_known_to_their_last_digit(read, n_rows, label):
+    frame = sales(n_rows)
+    text = (
+        frame.to_csv(index=False) + f"{label},{frame['units'].mean():.2f},{frame['y'].mean():.3f}"
+    )
+    with pytest.raises(ValueError, match=rf"totals, on line {n_rows + 2}.*--skip-footer 1"):
+        read(text)
+    assert len(read(text, skip_footer=1)) == n_rows + 1
+
+
+@pytest.mark.parametrize("n_rows", [50, 3000])
+@pytest.mark.parametrize("first", [lambda i: "abc"[i % 3], str, "no. {}".format])
+def test_a_lone_word_marks_totals_whatever_their_numbers(read, n_rows, first):
+    rows = [["shop", "y"], *([first(i), str(i % 20)] for i in range(n_rows))]
+    with pytest.raises(ValueError, match="totals"):
+        read([*rows, ["Median", "9"]])
+    assert read([*rows, ["NA", "9"]])[:-1] == rows
+    assert read([*rows, ["Hull", "9"], ["York", "9"]])[:-2] == rows
+
+
 def test_a_last_row_that_is_data_is_kept_as_advised(cli, shop):
     data = write([*shop, ["Hull", "", "9", "9", "true", "no", "9"]])
     assert "--no-footer" in cli.train(data=data, code=2).err
@@ -190,7 +233,7 @@ def test_rows_of_empty_cells_at_the_end_are_counted_or_kept(read):
 
 
 def test_pieces_hold_a_small_part_of_the_file(cli, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**14)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**14)
     text = text_of(ROWS) + text_of(ROWS[1:]) * 3000
     file, before = open_table(write(text), Dialect(), ["y"]), pa.total_allocated_bytes()
     sizes = [(len(piece), pa.total_allocated_bytes()) for piece in file.pieces(["y"], 1000)]

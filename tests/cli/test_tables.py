@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_rf
-from gpu_rf.cli.tables import delimited, examples
+from gpu_rf.cli.tables import blocks, examples
 from tests.cli.support import assert_same_model, changed, text_of, write
 
 
@@ -208,7 +208,7 @@ def test_a_file_with_no_header_has_numbered_columns(cli, shop):
 
 
 def test_a_late_line_break_in_quotes_is_text(cli, shop, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
     rows = [*shop, *changed(shop, "city", lambda _: '"Upon' + "\n" * 200 + 'Tyne"')[1:]]
     cli.train(data=write(rows))
     facts = cli.json("inspect m.npz")

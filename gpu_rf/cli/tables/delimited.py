@@ -1,246 +1,132 @@
 """CSV and TSV, parsed by pyarrow. Every cell is read as text, so that no guess can change it."""
 
-import csv
-import mmap
+import re
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpu_rf.cli.tables import lines, totals
-from gpu_rf.cli.tables.dialect import Dialect, listed
-from gpu_rf.cli.tables.header import check_header, delimiter_of, is_value
+from gpu_rf.cli.tables import totals
+from gpu_rf.cli.tables.blocks import Block, is_blank, read_blocks
+from gpu_rf.cli.tables.dialect import Dialect
+from gpu_rf.cli.tables.header import read_header
+from gpu_rf.cli.tables.lines import LineError, encoding_fault
 
-HEAD_LINES = 40
-# The reader takes this much at a time, and a row must fit.
-BLOCK_BYTES = 2**22
-
-
-class EmptyFileError(ValueError):
-    """A file has not even a header."""
+# One thread cuts the blocks, and can keep about this many busy.
+MOST_THREADS = 8
 
 
 class DelimitedFile:
-    """One CSV. With `is_part`, rows of empty cells at its end are data, since more may follow."""
-
-    def __init__(
-        self, path: Path, dialect: Dialect, expected: Sequence[str], is_part: bool = False
-    ) -> None:
-        self._path, self._dialect, self._is_part = path, dialect, is_part
-        self._n_misfits = 0
+    def __init__(self, path: Path, dialect: Dialect, expected: Sequence[str]) -> None:
+        self._path, self._dialect = path, dialect
         with self._explaining():
-            text = enumerate(lines.read_lines(path, dialect.encoding))
-            top = next(((n, line) for n, line in text if self._may_start(n, line)), None)
-            if top is None:
-                raise EmptyFileError(f"{path} is empty.")
-            above, head = top[0], [top[1], *(line for _, line in islice(text, HEAD_LINES))]
-            if "\0" in head[0]:
-                raise UnicodeError
-            self._dialect = replace(dialect, delimiter=delimiter_of(head, dialect))
-            first = next(lines.read_rows(path, self._dialect, above))
-            lines.check_quotes(first, len(first.cells), self._dialect)
-        self._n_above = above + len(first.text) * dialect.header
-        self._block_bytes = max(BLOCK_BYTES, 16 * max(map(len, head)))
-        names = check_header(path, above, head, dialect, expected)
-        if repeated := [name for name, n in Counter(names).items() if name and n > 1]:
-            raise ValueError(f"{path} has several columns named {listed(repeated)}. Rename them.")
-        # A row may well equal a header of numbers, or one of a single word.
-        is_unique = dialect.header and not all(map(is_value, names[1:]))
-        self._header = first.cells if is_unique else []
+            self._dialect, names, self._above, self._header = read_header(path, dialect, expected)
         self.columns = [name or f"column{i}" for i, name in enumerate(names, 1)]
         self.unnamed = [self.columns[i] for i, name in enumerate(names) if not name]
+        self._schema = pa.schema(dict.fromkeys(self.columns, pa.string()))
 
-    def whole(self, columns: Sequence[str]) -> pa.Table:
-        return pa.concat_tables(self._read(None)).select(columns)
-
-    def pieces(self, columns: Sequence[str], n_rows: int) -> Iterator[pa.Table]:
-        for table in self._read(n_rows):
-            chosen = table.select(columns)
-            yield from (chosen[at : at + n_rows] for at in range(0, len(table), n_rows))
-
-    def _may_start(self, number: int, line: str) -> bool:
-        return number >= self._dialect.skip_rows and bool(line.strip())
-
-    def _read(self, n_rows: int | None) -> Iterator[pa.Table]:
-        """Yield the rows above the footer, about `n_rows` at a time, and at least one table."""
-        dialect, n_given, self._n_misfits = self._dialect, 0, 0
-        held = pa.Table.from_batches([], pa.schema(dict.fromkeys(self.columns, pa.string())))
+    def tables(self, is_part: bool) -> Iterator[pa.Table]:
+        """All rows, in at least one table. A lone file's closing rows of empty cells are none."""
+        dialect, recent = self._dialect, pa.Table.from_batches([], self._schema)
+        yield recent
         with self._explaining():
-            for table in self._parse(n_rows):
-                # The last rows wait until it is known that they are no footer.
-                held = pa.concat_tables([held, table])
-                n_ready = _n_rows_in_use(held) - dialect.skip_footer - totals.WINDOW - 1
-                if n_rows and n_ready > 0:
-                    yield held[:n_ready]
-                    held, n_given = held[n_ready:], n_given + n_ready
-            if self._n_misfits:
-                held = held[: max(self._n_rows - n_given, 0)]
-            elif dialect.skip_footer:
-                held = held[: max(_n_rows_in_use(held) - dialect.skip_footer, 0)]
-        yield self._checked_end(held, n_given)
+            for block, table in self._parsed_blocks():
+                recent = pa.concat_tables([recent, table])[-totals.WINDOW :]
+                if dialect.footer and block.last_rows and totals.ends_in_totals(recent, dialect):
+                    raise LineError(
+                        f"seems to end with a row of totals, {block.place(block.last_rows[-1])}. "
+                        f"Pass --skip-footer {dialect.skip_footer + 1}, or --no-footer if it is "
+                        "data."
+                    )
+                if is_part or not (dialect.footer and block.is_empty):
+                    yield table
+                elif len(table):
+                    warnings.warn(
+                        f"Leaving out {len(table):,} row(s) of empty cells at the end of "
+                        f"{self._path}. If they are data, pass --no-footer.",
+                        stacklevel=1,
+                    )
 
-    def _checked_end(self, held: pa.Table, n_given: int) -> pa.Table:
-        """The last rows, less a spreadsheet's empty ones. A row of totals is refused."""
-        dialect, n_used = self._dialect, _n_rows_in_use(held)
-        last = held[max(n_used - totals.WINDOW - 1, 0) : n_used]
-        if dialect.footer and totals.ends_in_totals(last, len(last) == n_given + n_used, dialect):
-            raise self._totals_fault(n_given + n_used)
-        if n_used < len(held) and dialect.footer and not self._is_part:
-            warnings.warn(
-                f"Leaving out {len(held) - n_used:,} row(s) of empty cells at the end of "
-                f"{self._path}. If they are data, pass --no-footer.",
-                stacklevel=1,
+    def _parsed_blocks(self) -> Iterator[tuple[Block, pa.Table]]:
+        blocks = read_blocks(self._path, self._dialect, self._above, len(self.columns))
+        pending: deque[Future[tuple[Block, pa.Table]]] = deque()
+        with ThreadPoolExecutor(n_threads := min(pa.cpu_count(), MOST_THREADS)) as pool:
+            for block in filter(lambda block: block.text, blocks):
+                pending.append(pool.submit(self._parse, block))
+                if len(pending) > n_threads:
+                    yield pending.popleft().result()
+            yield from map(Future.result, pending)
+
+    def _parse(self, block: Block) -> tuple[Block, pa.Table]:
+        dialect, misfits = self._dialect, []
+
+        def on_misfit(row: Any) -> str:
+            if not is_blank(row.text.encode(), dialect):
+                misfits.append(row)
+            return "error" if misfits else "skip"
+
+        if not block.text.isascii():
+            block.text.decode()  # pyarrow's own check comes too late for `on_misfit`.
+        if self._header and (at := _find_row(block, self._header)) is not None:
+            raise LineError(
+                f"repeats its header {block.place(at)}. Delete that line, or give the folder of "
+                "the files that were joined."
             )
-            return held[:n_used]
-        return held
-
-    def _parse(self, n_rows: int | None) -> Iterator[pa.Table]:
-        has_quotes = self._dialect.quotes != "none" and (bool(n_rows) or self._may_have_quotes())
-        options = self._options(has_quotes)
-        # pyarrow refuses a file that ends with its header.
-        text = lines.read_lines(self._path, self._dialect.encoding)
-        if not any(islice(text, self._n_above, None)):
-            return
-        with self._finding_line(), lines.open_bytes(self._path) as stream:
-            if n_rows:
-                tables = _gathered(pyarrow.csv.open_csv(stream, *options), n_rows)
-            else:
-                tables = iter([pyarrow.csv.read_csv(stream, *options)])
-            for table in tables:
-                if (
-                    self._n_misfits
-                    or self._has_header(table)
-                    or (has_quotes and _may_be_misquoted(table, self._dialect.delimiter))
-                ):
-                    _ = self._n_rows
-                yield table
-
-    @cached_property
-    def _n_rows(self) -> int:
-        """Count the rows line by line. It is slow, so it waits until pyarrow's are in doubt."""
-        rows = lines.read_rows(self._path, self._dialect, self._n_above)
-        return lines.count_rows(rows, len(self.columns), self._header, self._dialect)
-
-    def _may_have_quotes(self) -> bool:
-        """Below the header. With none, the reader need not scan for the ends of rows in series."""
-        if self._path.suffix.lower() in lines.COMPRESSIONS or self._dialect.encoding != "utf-8":
-            return True
-        with self._path.open(encoding="latin-1", newline="") as file:
-            start = sum(map(len, islice(file, self._n_above)))
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return content.find(b'"', start) >= 0
-
-    def _options(self, has_quotes: bool) -> tuple[Any, ...]:
         read = pyarrow.csv.ReadOptions(
-            column_names=self.columns,
-            skip_rows=self._n_above,
-            encoding=self._dialect.encoding,
-            block_size=self._block_bytes,
+            column_names=self.columns, block_size=len(block.text), use_threads=False
         )
         parse = pyarrow.csv.ParseOptions(
-            delimiter=self._dialect.delimiter,
-            quote_char=has_quotes and '"',
-            escape_char=self._dialect.quotes == "backslash" and "\\",
-            newlines_in_values=has_quotes,
+            delimiter=dialect.delimiter,
+            quote_char=dialect.quotes != "none" and '"',
+            escape_char=dialect.quotes == "backslash" and "\\",
             # In a single column, an empty line is a missing value.
             ignore_empty_lines=len(self.columns) > 1,
-            invalid_row_handler=self._on_misfit,
+            invalid_row_handler=on_misfit,
         )
         convert = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(self.columns, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
+            column_types=self._schema, null_values=[""], strings_can_be_null=True, check_utf8=False
         )
-        return read, parse, convert
-
-    def _on_misfit(self, row: Any) -> str:
-        """A row of another width may be blank, or part of the footer."""
-        if row.text.replace(self._dialect.delimiter, "").strip():
-            self._n_misfits += 1
-        return "skip" if self._n_misfits <= self._dialect.skip_footer else "error"
-
-    def _has_header(self, table: pa.Table) -> bool:
-        pairs = zip(table.columns[1:], self._header[1:], strict=False)
-        return bool(self._header) and all(pc.index(c, n).as_py() >= 0 for c, n in pairs if n)
-
-    def _totals_fault(self, n_rows: int) -> ValueError:
-        rows = lines.read_rows(self._path, self._dialect, self._n_above)
-        width = len(self.columns)
-        row = next(islice((r for r in rows if (len(r.cells) or 1) == width), n_rows - 1, None))
-        n_skipped = self._dialect.skip_footer
-        return ValueError(
-            f"{self._path} seems to end with a row of totals, on line {row.line:,}: "
-            f"{row.text[0].rstrip()[:200]!r}. Pass --skip-footer {n_skipped + 1}, or --no-footer "
-            "if it is data."
-        )
-
-    @contextmanager
-    def _finding_line(self) -> Iterator[None]:
-        """pyarrow's errors name no line, so let the count of the rows fail in their place."""
         try:
-            yield
-        except pa.ArrowInvalid:
-            _ = self._n_rows
-            raise
+            return block, pyarrow.csv.read_csv(pa.py_buffer(block.text), read, parse, convert)
+        except pa.ArrowInvalid as error:
+            raise self._misfit(block, misfits[0]) if misfits else error from None
+
+    def _misfit(self, block: Block, row: Any) -> LineError:
+        at, cure = _find_row(block, row.text) or 0, ""
+        if block.number(at) == len(self._above) + 1:
+            cure = " If the table starts lower or splits otherwise, see --skip-rows, --delimiter."
+        elif at in block.last_rows:
+            n_rows = self._dialect.skip_footer + len(block.last_rows) - block.last_rows.index(at)
+            cure = f" If the data ends above it, pass --skip-footer {n_rows}."
+        return LineError(
+            f"has {row.expected_columns} columns, split at {self._dialect.delimiter!r}, but this "
+            f"row has {row.actual_columns}, {block.place(at)}. Mend that line.{cure}"
+        )
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except lines.LineError as error:
+        except LineError as error:
             raise ValueError(f"{self._path} {error}") from None
         except UnicodeError:
-            fault = lines.encoding_fault(self._path, self._dialect.encoding)
+            fault = encoding_fault(self._path, self._dialect.encoding)
             raise ValueError(f"{self._path} {fault}") from None
-        except (pa.ArrowInvalid, csv.Error, OSError) as error:
+        except (pa.ArrowInvalid, OSError) as error:
             if getattr(error, "errno", None):
                 raise
             raise ValueError(f"{self._path} can't be read as a table: {error}") from None
 
 
-def _may_be_misquoted(table: pa.Table, delimiter: str | None) -> bool:
-    """Whether a cell has what a misread quote leaves: a line break and a row, or a backslash."""
-    for chunk in chain.from_iterable(column.chunks for column in table.columns):
-        codes = np.frombuffer(chunk.buffers()[2] or b"", np.uint8)
-        # Numbers have no byte as low as a quote or a line break, and need no copy to show it.
-        text = codes.tobytes() if codes.min(initial=255) <= ord('"') else b""
-        if b"\\" in text and b'"' in text:
-            return True
-        if b"\n" in text or b"\r" in text:
-            is_wide = pc.greater_equal(pc.count_substring(chunk, delimiter), table.num_columns - 1)
-            has_rows = pc.any(pc.match_substring_regex(chunk.filter(is_wide), "[\r\n]")).as_py()
-            # A quote that opens in the file's last cell takes just the line's end.
-            if has_rows or (table.columns[-1][-1].as_py() or "").endswith(("\n", "\r")):
-                return True
-    return False
-
-
-def _gathered(batches: Iterable[pa.RecordBatch], n_rows: int) -> Iterator[pa.Table]:
-    """A block of a wide file has few rows, and each table costs some calls for every column."""
-    pending: list[pa.RecordBatch] = []
-    for batch in batches:
-        if pending and sum(map(len, pending)) + len(batch) >= n_rows:
-            yield pa.Table.from_batches(pending)
-            pending = []
-        pending.append(batch)
-    if pending:
-        yield pa.Table.from_batches(pending)
-
-
-def _n_rows_in_use(table: pa.Table) -> int:
-    """All but the rows of bare separators that a spreadsheet leaves at the end."""
-    n_rows = len(table)
-    if table.num_columns == 1 or not n_rows or any(c[-1].is_valid for c in table.columns):
-        return n_rows
-    valid = (column.is_valid().to_numpy().nonzero()[0] for column in table.columns)
-    return max((int(rows[-1]) + 1 for rows in valid if len(rows)), default=0)
+def _find_row(block: Block, row: str) -> int | None:
+    """Its offset. Where files were joined, a byte-order mark may come before it."""
+    if row.encode() not in block.text:  # This is far quicker than the search.
+        return None
+    found = re.search(f"(?<![^\r\n])(\ufeff)?{re.escape(row)}[\r\n]".encode(), block.text)
+    return found.start() if found else None

@@ -28,6 +28,10 @@ class Dialect:
     parts_by_text: bool = False  # as for `find_parts`. It has no option
 
     @property
+    def separator(self) -> bytes:
+        return (self.delimiter or ",").encode()
+
+    @property
     def spelling(self) -> Spelling:
         return Spelling.checked(vars(self))
 

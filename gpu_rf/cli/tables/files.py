@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from gpu_rf.cli.tables.delimited import DelimitedFile
 from gpu_rf.cli.tables.delimited_parts import DelimitedParts
 from gpu_rf.cli.tables.dialect import Dialect, listed
 from gpu_rf.cli.tables.parquet import ParquetFiles
+from gpu_rf.data.parquet import in_pieces
 from gpu_rf.data.parts import Part, find_parts, is_data, is_parquet
 
 UNREAD_SUFFIXES = (".zip", ".xz", ".xls", ".xlsx", ".ods", ".json", ".jsonl", ".npy", ".feather")
@@ -50,9 +50,7 @@ def open_table(data: str, dialect: Dialect, expected: Sequence[str] = ()) -> Tab
             "Give one file, or a quoted glob that matches only CSV or only Parquet."
         )
     if "CSV" in paths:
-        if parts[0].path == Path(data):
-            return DelimitedFile(parts[0].path, dialect, expected)
-        return DelimitedParts(parts, dialect, expected)
+        return DelimitedParts(parts, dialect, expected, is_lone=parts[0].path == Path(data))
     if dialect.skip_rows or dialect.skip_footer or dialect.delimiter or not dialect.header:
         raise ValueError("--skip-rows, --skip-footer, --delimiter and --no-header are for CSV.")
     return NpzFile(parts[0].path) if ".npz" in paths else ParquetFiles(data, dialect.parts_by_text)
@@ -98,5 +96,4 @@ class NpzFile:
         return self._table.select(columns)
 
     def pieces(self, columns: Sequence[str], n_rows: int) -> Iterator[pa.Table]:
-        table = self.whole(columns)
-        return (table[start : start + n_rows] for start in range(0, len(table), n_rows))
+        return in_pieces([self.whole(columns)], n_rows)

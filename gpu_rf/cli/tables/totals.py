@@ -1,72 +1,80 @@
-"""Tell a closing row of totals from data, by its numbers and its shape, in any language."""
+"""Tell a closing row of totals or means from data, by its numbers and shape, in any language."""
 
 import re
+from decimal import Decimal
+from math import isfinite, prod
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gpu_rf.cli.tables.dialect import Dialect
+from gpu_rf.data import arrow_text
+from gpu_rf.data.spelling import NO_NUMBER
 
-# The last row is compared with this many rows above it.
-WINDOW = 1000
-NEAR_ROWS = 16
+# The last row, and the rows above it with which it is compared.
+WINDOW = 1002
+# Of a wide table, only the columns that end highest are added up.
+MOST_COLUMNS = 32
 # Rounded terms need not add up to their rounded sum.
 TOLERANCE = 1e-3
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+# A row of data may be the means of its columns by this chance.
+CHANCE = 1e-3
+# Below this many values that all repeat, a new one is no surprise.
+MANY_ROWS = 50
 
 
-def ends_in_totals(table: pa.Table, is_whole: bool, dialect: Dialect) -> bool:
-    """`table` has a file's last rows as text, and `is_whole` says that they are all of its rows."""
+@np.errstate(over="ignore", invalid="ignore")
+def ends_in_totals(table: pa.Table, dialect: Dialect) -> bool:
+    """`table` has a file's last rows as text: `WINDOW` of them, or else all."""
     if len(table) < 3:
         return False
-    above, n_near = table[:-1].columns, min(len(table), NEAR_ROWS)
-    near = pa.concat_arrays(
-        [chunk for column in table[-n_near:].columns for chunk in column.chunks]
-    )
-    last = [(cell or "").strip() for cell in near[n_near - 1 :: n_near].to_pylist()]
-    filled = [at for at, cell in enumerate(last) if cell]
+    above, spelling, is_whole = table[:-1].columns, dialect.spelling, len(table) < WINDOW
+    last = [(cell or "").strip() for cell in table[-1:].to_pylist()[0].values()]
+    numbers = {
+        at: n for at, cell in enumerate(last) if (n := spelling.number(cell)) and isfinite(n)
+    }
     has_gap = any(not cell and not rest.null_count for cell, rest in zip(last, above, strict=True))
-    has_label = bool(filled) and _is_label(last[filled[0]], above[filled[0]])
-    if has_gap and has_label:
+    first = next((at for at, cell in enumerate(last) if cell), 0)
+    is_marker = last[first] in NO_NUMBER or last[first] in dialect.missing
+    is_new, is_alone = (False, False) if is_marker else _as_label(last[first], above[first])
+    if (is_new and has_gap) or (is_alone and numbers):
         return True
 
-    n_numbers, n_terms = 0, []
-    numbers = _numbers(near, dialect).reshape(-1, n_near)
-    totals = numbers[:, -1]
-    # Of a wide table, only some columns are added up: the first, and those that end high.
-    is_high = abs(totals) * (1 + TOLERANCE) >= abs(numbers[:, :-1]).sum(axis=1)
-    for at in np.flatnonzero((totals != 0) & (is_high | (np.cumsum(totals != 0) <= 32))):
-        total, terms = totals[at], _numbers(above[at], dialect)
-        n_numbers += 1
-        if is_whole:
-            is_sum = abs(terms.sum() - total) <= TOLERANCE * abs(total) and total not in terms
-        else:
-            is_sum = abs(total) >= abs(terms).sum()
-        if is_sum:
-            n_terms.append(np.count_nonzero(terms))
+    n_numbers, n_terms, chances = 0, [], []
+    for at in sorted(numbers, key=lambda at: abs(numbers[at]))[-MOST_COLUMNS:]:
+        if (parsed := arrow_text.numbers(above[at], spelling, dialect.missing)) is None:
+            continue
+        values, total, n_numbers = parsed.astype(float), numbers[at], n_numbers + 1
+        terms = values[~np.isnan(values)]
+        is_sum = abs(terms.sum() - total) <= TOLERANCE * abs(total) and total not in terms
+        if is_sum if is_whole else abs(total) >= abs(terms).sum():
+            n_terms.append(int(np.count_nonzero(terms)))
             if n_terms[-1] >= 10 and abs(total) > abs(terms).max():
                 return True
+        if len(terms) > 1 and (chance := _chance_of_mean(spelling.plain(last[at]) or "", terms)):
+            chances.append(chance)
     # A few terms may add up by chance, so then most of the row's numbers must.
-    fewest = 2 if has_gap or has_label else 6
-    return is_whole and 2 * len(n_terms) > n_numbers and int(sum(n_terms)) >= fewest
+    are_sums = 2 * len(n_terms) > n_numbers and sum(n_terms) >= (2 if has_gap or is_new else 6)
+    are_means = 2 * len(chances) > n_numbers and prod(chances) <= CHANCE
+    return is_whole and (are_sums or are_means)
 
 
-def _is_label(cell: str, above: pa.ChunkedArray) -> bool:
-    """Whether a cell is a word that is new to its column, where new words are not the rule."""
-    values = [value.strip() for value in above.unique().drop_null().to_pylist()]
-    if cell in values or re.search(r"\d", cell):
-        return False
-    return 4 * len(values) <= len(above) or all(re.search(r"\d", value) for value in values)
+def _as_label(cell: str, above: pa.ChunkedArray) -> tuple[bool, bool]:
+    """Whether a word is new to a column where few are, and whether it is the only one in many."""
+    found = above.drop_null().value_counts()
+    counts = dict(zip(*(field.to_pylist() for field in found.flatten()), strict=True))
+    words = [n_rows for value, n_rows in counts.items() if not re.search(r"\d", value)]
+    if re.search(r"\d", cell) or cell in map(str.strip, counts):
+        return False, False
+    is_new = not words or 4 * len(counts) <= len(above)
+    return is_new, is_new and 1 not in words and sum(counts.values()) >= MANY_ROWS
 
 
-def _numbers(cells: pa.Array, dialect: Dialect) -> np.ndarray:
-    """0 where a cell is no finite number."""
-    if dialect.thousands:
-        cells = pc.replace_substring(cells, dialect.thousands, "")
-    if dialect.decimal != ".":
-        cells = pc.replace_substring(cells, dialect.decimal, ".")
-    cells = pc.utf8_trim_whitespace(cells)
-    numbers = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, None).cast(pa.float64())
-    values = numbers.to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(values), values, 0)
+def _chance_of_mean(number: str, terms: NDArray[np.float64]) -> float | None:
+    """If a number is the terms' mean to its last digit: how likely another term is to be."""
+    mean, spread = terms.mean(), terms.std()
+    slack = max(10.0 ** int(Decimal(number).as_tuple().exponent) / 2, 1e-9 * abs(mean))
+    if abs(float(number) - mean) > slack:
+        return None
+    return max(np.mean(abs(terms - mean) <= slack), slack / max(spread, slack))
