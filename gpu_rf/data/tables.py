@@ -140,8 +140,9 @@ class FrameTable:
 
     def arrow_text(self, column: int) -> Any:
         series = self._columns[column]
-        is_text = series.implementation.is_pyarrow() and series.dtype == nw.String
-        return series.to_native() if is_text else None
+        if not series.implementation.is_pyarrow() or _holds_plain_numbers(series):
+            return None
+        return series.to_native() if series.dtype == nw.String else None
 
 
 def arrow_numbers(values: Any) -> Numbers | None:
