@@ -140,8 +140,9 @@ class FrameTable:
 
     def arrow_text(self, column: int) -> Any:
         series = self._columns[column]
-        is_text = series.implementation.is_pyarrow() and series.dtype == nw.String
-        return series.to_native() if is_text else None
+        if not series.implementation.is_pyarrow() or _holds_plain_numbers(series):
+            return None
+        return series.to_native() if series.dtype == nw.String else None
 
 
 def arrow_numbers(values: Any) -> Numbers | None:
@@ -185,7 +186,9 @@ def text_levels(y: Any) -> Levels | None:
 
 
 def _holds_plain_numbers(series: nw.Series[Any]) -> bool:
-    """As most of pandas' columns do. It is far quicker than asking narwhals for the dtype."""
+    """As most of pandas' and Arrow's columns do. Asking narwhals for the dtype takes far longer."""
+    if series.implementation.is_pyarrow():
+        return series.to_native().type in ("float32", "float64")
     dtype = series.to_native().dtype if series.implementation.is_pandas() else None
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
