@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from gpu_rf.forest import Forest
+from tests.reference.random_forests import SET_SIZES, naive_sets
 from tests.reference.shaped_forests import (
     assert_same_forest,
     deep_forest,
@@ -23,6 +24,17 @@ def test_slices_join_back_into_the_forest(classes):
     np.testing.assert_array_equal(parts[2].ranks()[1], forest.ranks()[1][1:6])
     totals = [tree[0].total for tree in linked_trees(forest)]
     np.testing.assert_array_equal([tree[0].total for tree in linked_trees(parts[2])], totals[1:6])
+
+
+@pytest.mark.parametrize("n_levels", SET_SIZES, ids=str)
+def test_each_tree_keeps_its_own_sets(n_levels):
+    rng = np.random.default_rng(0)
+    older, newer = (shaped_forest(rng, (3,), n_levels, set_share=share) for share in (0, 0.8))
+    joined = Forest.join([older, newer, older, newer])
+    expected = 2 * (naive_sets(older) + naive_sets(newer))
+    assert [own for tree in joined.each_tree() for own in naive_sets(tree)] == expected
+    assert_same_forest(joined.trees(10, 15), older)
+    assert_same_forest(joined.trees(15, 20), newer)
 
 
 @pytest.mark.parametrize("make", [shaped_forest, deep_forest])

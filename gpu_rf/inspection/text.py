@@ -15,15 +15,19 @@ def tree_text(model: Model, max_depth: int | None, max_levels: int | None) -> st
     """The rules of `model`'s only tree, a line for each node. Each limit may be None."""
     tree, sets = model.forest, LevelSets(model.forest)
     split_of, describe = np.cumsum(tree.is_split) - 1, _node_describer(model, max_depth)
+    sets_missing_apart = np.where(
+        sets.is_categorical,
+        sets.sizes(tree.missing_left) == 0,
+        (tree.threshold == np.inf) & ~tree.missing_left,
+    )
 
     def condition(split: int, left: bool) -> str:
         feature, threshold = int(tree.feature[split]), tree.threshold[split]
         name, takes_missing = model.feature_name(feature), tree.missing_left[split] == left
-        if threshold == np.inf and not tree.missing_left[split]:
-            return f"{name} is {'not missing' if left else 'missing'}"
+        if sets_missing_apart[split]:
+            return f"{name} is {'missing' if takes_missing else 'not missing'}"
         if sets.is_categorical[split]:
-            start, stop = (sets.first, sets.cut) if left else (sets.cut, sets.end)
-            levels = np.sort(sets.order[start[split] : stop[split]])
+            levels = np.sort(sets.side(split, left))
             shown = [repr(level) for level in model.levels[feature][levels[:max_levels]].tolist()]
             if len(shown) < len(levels):
                 shown.append(f"... {len(levels) - len(shown):,} more")

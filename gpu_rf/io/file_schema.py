@@ -7,6 +7,8 @@ to the format, and docs/model-files.md lists them. Only the right side follows a
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.leaf_index import QuantileRows
 from gpu_rf.core.rules import GrowthRules
@@ -105,7 +107,7 @@ _FOREST_FIELDS = {
     "leaf_class": Field("leaf_class"),
     "leaf_class_weight": Field("leaf_class_weight"),
     "level_rank": Field("level_rank"),
-    "rank_sets": Field("rank_sets", if_absent=LEAVE_OUT),
+    "rank_sets": Field("rank_sets", if_absent=np.empty(0, np.uint8)),
 }
 FOREST = Record("forest", Forest, _FOREST_FIELDS, check_forest)
 

@@ -14,7 +14,10 @@ from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.leaf_index import LeafRows, slackened
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import Sampler
+from tests.backends.test_prediction import random_rows
 from tests.reference.naive_leaves import naive_proximities, naive_quantiles
+from tests.reference.random_forests import SET_SIZES, naive_apply, with_level_rows
+from tests.reference.shaped_forests import shaped_forest
 
 QUANTILES = [0, 0.1, 0.5, 0.75, 1]
 SLACKENED = slackened(np.array(QUANTILES))
@@ -77,6 +80,19 @@ def test_quantiles_equal_the_definition(backends, monkeypatch, shape, is_weighte
         index = backend.leaf_index(LeafRows.by_target(forest, train, y, weights))
         np.testing.assert_array_equal(index.quantiles(PASS_THROUGH, new, SLACKENED), expected)
         np.testing.assert_array_equal(index.left_out_quantiles(sampler, SLACKENED), left_out)
+
+
+@pytest.mark.parametrize("n_levels", SET_SIZES, ids=str)
+def test_quantiles_of_rows_that_walk_through_sets(backends, n_levels):
+    rng = np.random.default_rng(n_levels)
+    forest = shaped_forest(rng, (0,), n_levels)
+    X, y = with_level_rows(rng, random_rows(rng), forest), rng.normal(size=60)
+    train = naive_apply(forest, X)
+    expected = naive_quantiles(train, y, train[:20], QUANTILES)
+    for backend in backends:
+        index = backend.leaf_index(LeafRows.by_target(forest, train.astype(np.uint8), y, None))
+        found = index.quantiles(backend.predictor(forest), X[:20], SLACKENED)
+        np.testing.assert_array_equal(found[:, 0], expected)
 
 
 @pytest.mark.parametrize("n_nearest", [1, 5, 300])

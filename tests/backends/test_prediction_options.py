@@ -8,8 +8,16 @@ from numpy.testing import assert_array_equal
 
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
 from gpu_rf.forest import NO_RANK, Forest
-from tests.backends.test_prediction import LEAF, ONE_ROW, VOTINGS, predictor_of, random_rows
-from tests.reference.random_forests import forest_of, naive_apply, random_forest
+from tests.backends.test_prediction import LEAF, ONE_ROW, STUMP, VOTINGS, predictor_of, random_rows
+from tests.reference.random_forests import (
+    SET_SIZES,
+    forest_of,
+    naive_apply,
+    naive_proba,
+    random_forest,
+    with_level_rows,
+    with_levels,
+)
 
 __all__ = ["predictor_of"]
 
@@ -94,6 +102,40 @@ def test_a_tree_sees_its_own_rank_of_a_level(predictor_of, dtype, threshold_dtyp
             rank_of = {level: rank for level, rank in enumerate(table) if rank != NO_RANK}
             seen[:, column] = [rank_of.get(value, np.nan) for value in X[:, column].tolist()]
         assert_array_equal(reached, naive_apply(tree, seen)[:, 0])
+
+
+@pytest.mark.parametrize("n_levels", SET_SIZES, ids=str)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("threshold_dtype", ["f4", "f8"])
+def test_sets_and_thresholds_match_a_naive_walk(predictor_of, n_levels, dtype, threshold_dtype):
+    rng = np.random.default_rng(n_levels)
+    thresholds = np.arange(-4, 5, dtype=threshold_dtype)
+    forest = with_levels(rng, random_forest(rng, 9, thresholds=thresholds), n_levels)
+    X, predictor = with_level_rows(rng, random_rows(rng, 150), forest), predictor_of(forest)
+    assert_array_equal(predictor.apply(X.astype(dtype)), naive_apply(forest, X))
+    assert_array_equal(predictor.predict_proba(X, "hard"), naive_proba(forest, X, "hard"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_every_bit_of_every_size_of_set_is_read(predictor_of, dtype):
+    rng, n_levels = np.random.default_rng(0), range(8, 257, 8)
+    stumps = forest_of([STUMP] * 32, [0.0] * 64, 0, 32, np.arange(32), np.zeros(32, dtype))
+    forest = with_levels(rng, stumps, n_levels, set_share=1)
+    X = np.arange(257.0).repeat(32).reshape(-1, 32)
+    assert_array_equal(predictor_of(forest).apply(X), naive_apply(forest, X))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_sign_of_a_zero_or_a_nan_tells_nothing(predictor_of, dtype):
+    thresholds = np.array([-0.0, 0.0, -np.nan, np.nan], dtype)
+    forest = replace(
+        forest_of([STUMP] * 4, [0.0] * 8, 0, thresholds=thresholds),
+        categorical=((0, 3),),
+        level_rank=np.tile(np.uint16([0, 1, 2]), 4),
+        rank_sets=np.uint8([0b101, 0b010]),
+    )
+    X = np.arange(3.0)[:, None]
+    assert_array_equal(predictor_of(forest).apply(X), naive_apply(forest, X))
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -17,10 +17,9 @@ from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.backends.several import SeveralGpus
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.core.shapley import ShapPlan, gauss_legendre
-from gpu_rf.forest import NO_RANK
 from tests.backends.test_prediction import LEAF, VOTINGS, random_rows
 from tests.backends.test_several import StrictDevice
-from tests.reference.random_forests import forest_of
+from tests.reference.random_forests import SET_SIZES, forest_of, naive_router, with_level_rows
 from tests.reference.shaped_forests import deep_forest, linked_trees, shaped_forest
 
 CPU = NumpyBackend(2)
@@ -49,6 +48,7 @@ def predict(forest, X, voting="soft"):
 def by_definition(forest, row, voting):
     """From the worth of every set of features. Shares are those of docs/shap.md."""
     starts, n = class_starts(forest), forest.n_features
+    goes_left = naive_router(forest)
     subsets = np.array(list(product([False, True], repeat=n)))
 
     def cast(shares):
@@ -62,11 +62,7 @@ def by_definition(forest, row, voting):
             value = np.hstack(list(map(cast, by_output))) if forest.n_classes else mean
             return np.tile(value, (len(subsets), 1))
         feature = forest.feature[node.split]
-        x = row[feature]
-        if (ranks := forest.ranks().get(feature)) is not None:
-            rank = ranks[tree, int(x)] if 0 <= x < ranks.shape[1] else NO_RANK
-            x = np.nan if rank == NO_RANK else rank
-        is_left = forest.missing_left[node.split] if x != x else x < forest.threshold[node.split]
+        is_left = goes_left(tree, node.split, float(row[feature]))
         left, right = (worth(tree, child) for child in node.children)
         unknown = (left * node.children[0].weight + right * node.children[1].weight) / node.weight
         return np.where(subsets[:, feature, None], left if is_left else right, unknown)
@@ -99,6 +95,17 @@ def test_values_are_shapleys(classes, voting):
     rng = np.random.default_rng(len(classes))
     forest = shaped_forest(rng, classes, n_levels=(5,))
     assert_follows_the_definition(forest, random_rows(rng, 6), voting)
+
+
+@pytest.mark.parametrize("shapes", [LaunchShapes(), LOWERED], ids=["usual", "lowered"])
+@pytest.mark.parametrize("n_levels", SET_SIZES, ids=str)
+def test_sets_that_repeat_on_a_path_follow_the_definition(device, shapes, n_levels):
+    rng = np.random.default_rng(n_levels)
+    forest = shaped_forest(rng, (3,), n_levels, most_splits=60)
+    X = with_level_rows(rng, random_rows(rng, 12), forest)
+    assert_follows_the_definition(forest, X, "soft")
+    found = explain(CudaBackend(device, shapes), forest, X)[0]
+    assert_array_equal(found, explain(CPU, forest, X)[0])
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -1,9 +1,11 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from gpu_rf.io.export import onnx_format, to_onnx
+from gpu_rf.io.export.onnx_sets import FIRST_RANK
 from tests.export.support import (
     CLASSES,
     LEVELS,
@@ -13,6 +15,8 @@ from tests.export.support import (
     rows_for,
     with_level_values,
 )
+from tests.reference.random_forests import SET_SIZES, forest_of, naive_proba
+from tests.reference.shaped_forests import shaped_forest
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -62,12 +66,56 @@ def test_labels_come_back_as_given(labels):
 
 def test_no_root_looks_like_a_leaf_to_an_older_runtime():
     for forest in forests((2,), np.float32):
-        graph = to_onnx(estimator_of(forest)).graph
-        (ensemble,) = (node for node in graph.node if node.op_type == "TreeEnsemble")
-        lists = {attribute.name: np.array(attribute.ints) for attribute in ensemble.attribute}
+        attributes = ensemble_of(to_onnx(estimator_of(forest)))
+        lists = {name: np.array(attribute.ints) for name, attribute in attributes.items()}
         assert (lists["nodes_truenodeids"] != lists["nodes_falsenodeids"])[
             lists["tree_roots"]
         ].all()
+
+
+def ensemble_of(model):
+    (ensemble,) = (node for node in model.graph.node if node.op_type == "TreeEnsemble")
+    return {attribute.name: attribute for attribute in ensemble.attribute}
+
+
+def chain_of_sets(rank_sets):
+    """One tree on 8 levels. Each split's left child is a leaf, of class 0 and 1 in turn."""
+    n_splits = len(rank_sets)
+    shape = [True] + [False, True] * (n_splits - 1) + [False, False]
+    leaves = [{leaf % 2: 1} for leaf in range(n_splits + 1)]
+    return replace(
+        forest_of([shape], leaves, 2, thresholds=np.nan),
+        categorical=((0, 8),),
+        level_rank=np.arange(8, dtype=np.uint16),
+        rank_sets=np.uint8(rank_sets),
+    )
+
+
+def test_the_runtime_does_not_merge_sets_whose_leaves_differ_only_in_class():
+    forest, X = chain_of_sets([0b0001_0010, 0b0010_0100]), np.arange(9.0)[:, None]
+    model = to_onnx(estimator_of(forest, levels=[np.arange(8.0)]))
+    np.testing.assert_array_equal(run(model, X)["probabilities"], *expected(forest, X))
+
+
+def test_only_the_fewer_levels_that_reach_a_split_are_listed():
+    # Ranks 1, 3 and 5 go right. Of those, 3 goes left. A threshold then parts 1 from 5.
+    forest = chain_of_sets([0b1101_0101, 0b1100_1001, 0b1000_0010, 0])
+    attributes = ensemble_of(to_onnx(estimator_of(forest, levels=[np.arange(8.0)])))
+    members = onnx.numpy_helper.to_array(attributes["membership_values"].t) - FIRST_RANK
+    np.testing.assert_array_equal(members, [1, 3, 5, np.nan, 3, np.nan])
+
+
+@pytest.mark.parametrize("n_levels", SET_SIZES, ids=str)
+def test_the_runtime_and_the_standards_reference_read_sets_alike(n_levels):
+    forest = shaped_forest(np.random.default_rng(0), (3,), n_levels, most_splits=60)
+    X = rows_for(forest, np.float64, 200)
+    model = to_onnx(estimator_of(forest, levels=[np.arange(float(n)) for n in n_levels]))
+    shares = naive_proba(forest, X, "soft")
+    np.testing.assert_allclose(run(model, X)["probabilities"], shares, rtol=0, atol=1e-9)
+    reference = pytest.importorskip("onnx.reference").ReferenceEvaluator(model)
+    np.testing.assert_allclose(
+        *reference.run(["probabilities"], {"X": X}), shares, rtol=0, atol=1e-9
+    )
 
 
 def test_a_negative_zero_is_level_zero():

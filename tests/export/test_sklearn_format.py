@@ -107,6 +107,17 @@ def test_what_scikit_learn_cannot_hold_is_refused(monkeypatch):
         to_sklearn(estimator_of(next(forests((2,), np.float32, categorical=True))))
 
 
+@needs_set_splits
+def test_sets_in_a_float64_forest_need_no_consent():
+    rng = np.random.default_rng(0)
+    forest = shaped_forest(rng, (2,), (255,), thresholds=np.arange(-4, 4) / 2)
+    X, exported = (
+        rows_for(forest, np.float32),
+        to_sklearn(estimator_of(forest, levels=[np.arange(255.0)])),
+    )
+    assert_predicts_alike(exported, X, forest, X, "soft")
+
+
 def test_float64_thresholds_that_float32_holds_need_no_consent():
     forest = shaped_forest(np.random.default_rng(0), (2,), thresholds=np.arange(-4, 4) / 2)
     X = rows_for(forest, np.float32)

@@ -39,6 +39,29 @@ def test_rules_name_the_levels_that_reach_them():
     ]
 
 
+def test_a_set_shows_only_the_levels_that_reach_it():
+    model = colours()
+    # By rank: green, red, grey, blue. The root sends green and blue left, and then blue goes left.
+    sets = {"threshold": np.float32([np.nan, np.nan, 0.1]), "rank_sets": np.uint8([0b1001, 0b1110])}
+    text = tree_text(replace(model, forest=replace(model.forest, **sets)), None, None)
+    assert text.splitlines()[:4] == [
+        "colour in {'blue', 'green'}",
+        "|   colour in {'blue'} or missing: yes 75% (weight 4)",
+        "|   colour in {'green'}: no 100% (weight 2)",
+        "colour in {'grey', 'red'} or missing",
+    ]
+
+
+def test_a_set_that_parts_only_the_missing_values_says_so():
+    model = colours()
+    sets = {"threshold": np.float32([2.5, np.nan, 0.1]), "rank_sets": np.uint8([0b1000])}
+    text = tree_text(replace(model, forest=replace(model.forest, **sets)), None, None)
+    assert text.splitlines()[1:3] == [
+        "|   colour is missing: yes 75% (weight 4)",
+        "|   colour is not missing: no 100% (weight 2)",
+    ]
+
+
 def test_limits_shorten_the_text():
     assert tree_text(colours(), 1, 1).splitlines() == [
         "colour in {'green', ... 2 more}: no 50% (weight 6) ...",

@@ -1,10 +1,14 @@
 """Forests of random shape that were never grown, and a naive way to predict with any forest."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
-from gpu_rf.forest import Forest
+from gpu_rf.forest import NO_RANK, Forest
+
+# Levels of the first features: sets of 1 to 32 bytes, whole and not, and features that have none.
+SET_SIZES = [(3, 8, 9), (256, 2, 17), (33, 300, 249)]
 
 
 def random_forest(
@@ -52,6 +56,35 @@ def forest_of(
     )
 
 
+def with_levels(rng, forest, n_levels, set_share=0.6):
+    """Make the first features categorical. Where growth could, that share of splits get sets."""
+    threshold, ranks = forest.threshold.copy(), [np.empty((forest.n_trees, 0))]
+    for feature, n in enumerate(n_levels):
+        chosen = np.flatnonzero(forest.feature == feature)
+        threshold[chosen] = rng.choice([*np.arange(1, 2 * n - 1) / 2, np.inf], len(chosen))
+        ranks.append(np.array([rng.permutation(n) for _ in range(forest.n_trees)]))
+        ranks[-1][rng.random(ranks[-1].shape) < 0.1] = NO_RANK
+        if 3 <= n <= 256:
+            threshold[chosen[rng.random(len(chosen)) < set_share]] = np.nan
+    n_bytes = sum(-(-n_levels[feature] // 8) for feature in forest.feature[np.isnan(threshold)])
+    return replace(
+        forest,
+        threshold=threshold,
+        categorical=tuple(enumerate(n_levels)),
+        level_rank=np.hstack(ranks).astype(np.uint16).ravel(),
+        rank_sets=rng.integers(256, size=n_bytes, dtype=np.uint8),
+    )
+
+
+def with_level_rows(rng, X, forest):
+    """A copy of X with levels in its categorical columns, some of them unseen. NaN stays."""
+    X = X.copy()
+    for feature, n_levels in forest.categorical:
+        known = ~np.isnan(X[:, feature])
+        X[known, feature] = rng.integers(-1, n_levels + 1, known.sum())
+    return X
+
+
 def _random_shape(rng, n_splits):
     is_split, n_waiting = [], 1
     while n_waiting:
@@ -67,8 +100,40 @@ def _random_leaf(rng, n_classes, most_weight):
     return {int(c): int(rng.integers(1, most_weight + 1)) for c in classes}
 
 
+def naive_sets(forest):
+    """Per split: the ranks that go left, or None if it has a threshold."""
+    octets, n_levels, sets = iter(forest.rank_sets.tolist()), dict(forest.categorical), []
+    for feature, threshold in zip(forest.feature, forest.threshold, strict=True):
+        if threshold == threshold:
+            sets.append(None)
+            continue
+        own = bytes(next(octets) for _ in range(0, n_levels[feature], 8))
+        bits = int.from_bytes(own, "little")
+        sets.append({rank for rank in range(n_levels[feature]) if bits >> rank & 1})
+    assert next(octets, None) is None
+    return sets
+
+
+def naive_router(forest):
+    """A function that says whether a tree's split sends a value left."""
+    sets, cells, rank_of = naive_sets(forest), iter(forest.level_rank.tolist()), {}
+    for tree in range(forest.n_trees):
+        for feature, n_levels in forest.categorical:
+            rank_of[tree, feature] = {level: next(cells) for level in range(n_levels)}
+
+    def goes_left(tree, split, x):
+        if (ranks := rank_of.get((tree, forest.feature[split]))) is not None:
+            x = np.nan if ranks.get(x, NO_RANK) == NO_RANK else ranks[x]
+        if x != x:
+            return forest.missing_left[split]
+        return x < float(forest.threshold[split]) if sets[split] is None else x in sets[split]
+
+    return goes_left
+
+
 def naive_apply(forest, X):
     """Row by row and tree by tree, in Python floats."""
+    goes_left = naive_router(forest)
     reached = np.empty((len(X), forest.n_trees), np.int64)
     first_node = first_split = 0
     for tree, size in enumerate(forest.tree_size):
@@ -78,8 +143,7 @@ def naive_apply(forest, X):
             node = 0
             while node in rank:
                 split = first_split + rank[node]
-                x, threshold = float(values[forest.feature[split]]), float(forest.threshold[split])
-                left = forest.missing_left[split] if x != x else x < threshold
+                left = goes_left(tree, split, float(values[forest.feature[split]]))
                 node = 2 * rank[node] + (1 if left else 2)
             reached[row, tree] = node
         first_node, first_split = first_node + size, first_split + len(rank)

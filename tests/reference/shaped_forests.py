@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpu_rf.forest import NO_RANK, Forest
-from tests.reference.random_forests import forest_of, random_forest
+from gpu_rf.forest import Forest
+from tests.reference.random_forests import forest_of, random_forest, with_levels
 
 
-def shaped_forest(rng, classes=(3,), n_levels=(), most_gain=1000, **options):
+def shaped_forest(rng, classes=(3,), n_levels=(), most_gain=1000, set_share=0.6, **options):
     """`classes` has each output's classes, or zeros. The first features have `n_levels` levels."""
     forest = random_forest(rng, n_classes=0, **options)
-    return _dressed(rng, forest, classes, n_levels, most_gain)
+    return _dressed(rng, forest, classes, n_levels, most_gain, set_share)
 
 
 def deep_forest(rng, classes=(3,), depth=1200, most_gain=1000):
@@ -22,7 +22,7 @@ def deep_forest(rng, classes=(3,), depth=1200, most_gain=1000):
     return _dressed(rng, forest, classes, (), most_gain)
 
 
-def _dressed(rng, forest, classes, n_levels, most_gain):
+def _dressed(rng, forest, classes, n_levels, most_gain, set_share=0):
     n_leaves = len(forest.leaf_mean)
     weight = np.zeros(forest.n_nodes, np.uint32)
     weight[~forest.is_split] = leaf_weight = rng.integers(1, 30, n_leaves)
@@ -40,22 +40,13 @@ def _dressed(rng, forest, classes, n_levels, most_gain):
             "leaf_class": counts.nonzero()[1].astype(np.uint16),
             "leaf_class_weight": counts[counts > 0].astype(np.uint32),
         }
-    threshold, ranks = forest.threshold.copy(), [np.empty((forest.n_trees, 0))]
-    for feature, n in enumerate(n_levels):
-        chosen = forest.feature == feature
-        threshold[chosen] = rng.choice([*np.arange(1, 2 * n - 1) / 2, np.inf], chosen.sum())
-        ranks.append(np.array([rng.permutation(n) for _ in range(forest.n_trees)]))
-        ranks[-1][rng.random(ranks[-1].shape) < 0.1] = NO_RANK
     return replace(
-        forest,
+        with_levels(rng, forest, n_levels, set_share),
         n_classes=sum(classes),
         weight=weight,
-        threshold=threshold,
-        gain=rng.integers(most_gain + 1, size=len(threshold)).astype(np.float64),
+        gain=rng.integers(most_gain + 1, size=len(forest.gain)).astype(np.float64),
         n_outputs=len(classes),
         output_classes=classes if len(classes) > 1 and classes[0] else (),
-        categorical=tuple(enumerate(n_levels)),
-        level_rank=np.hstack(ranks).astype(np.uint16).ravel(),
         **leaves,
     )
 

@@ -286,6 +286,24 @@ def test_damaged_ranked_rows_are_refused(name, value, path):
     assert_refused(path, lambda _, arrays: arrays[member].fill(value), f"{name} don't match", path)
 
 
+@pytest.mark.parametrize(
+    ("name", "damage", "fault"),
+    [
+        ("rank_sets", lambda sets: sets[:-1], "sets don't match"),
+        ("threshold", np.nan_to_num, "sets don't match"),
+        ("threshold", lambda found: np.nan_to_num(found, nan=-1), "on ranks is negative"),
+        ("level_rank", lambda ranks: np.full_like(ranks, 12), "rank is out of range"),
+    ],
+)
+def test_damaged_sets_are_refused(name, damage, fault, path):
+    model = RandomForestClassifier(3, categorical_features=[0], random_state=0, device="cpu")
+    model.fit(ROWS[:, None] % 12, ROWS % 3).save(path)
+    member = f"fitted.forest.{name}"
+    assert_refused(
+        path, lambda _, arrays: arrays.update({member: damage(arrays[member])}), fault, path
+    )
+
+
 def test_unpickling_validates_too():
     model = fitted()
     model.forest_.feature[0] = 99

@@ -9,7 +9,8 @@ from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.io.errors import ModelFileError
 from gpu_rf.io.forest_checks import DTYPES, check_forest
-from tests.reference.random_forests import forest_of, random_forest
+from tests.reference.random_forests import SET_SIZES, forest_of, random_forest
+from tests.reference.shaped_forests import shaped_forest
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(4, size=(40, 3)).astype(np.float32)
@@ -43,6 +44,7 @@ def test_every_array_is_checked():
 def test_sound_forests_pass():
     rng = np.random.default_rng(1)
     drawn = [random_forest(rng, n_classes=n) for n in (0, 1, 2, 7) for _ in range(10)]
+    drawn += [shaped_forest(rng, (3,), n_levels) for n_levels in SET_SIZES]
     assert all(map(is_valid, [*FORESTS.values(), *drawn]))
 
 
@@ -56,7 +58,7 @@ def test_exactly_the_binary_trees_pass():
 def test_an_array_of_another_length_type_or_shape_is_refused(forest):
     for name, array in forest.arrays().items():
         longer = np.append(array, np.ones(1, array.dtype))
-        for wrong in longer, array.astype(np.int8), array[None], array.tolist():
+        for wrong in longer, np.nan_to_num(array).astype(np.int8), array[None], array.tolist():
             assert not is_valid(replace(forest, **{name: wrong})), name
 
 
@@ -96,6 +98,31 @@ def test_a_bad_value_is_named(name, value, fault):
 )
 def test_bad_counts_are_refused(change):
     assert not is_valid(replace(FORESTS["two outputs"], **change))
+
+
+@pytest.mark.parametrize("n_levels", SET_SIZES, ids=str)
+def test_sets_that_a_kernel_would_misread_are_refused(n_levels):
+    forest = shaped_forest(np.random.default_rng(0), (3,), n_levels, n_trees=9)
+    has_set, on_first = np.isnan(forest.threshold), forest.feature == 0
+
+    def changed(name, where, value):
+        array = getattr(forest, name).copy()
+        array[np.flatnonzero(where)[0]] = value
+        return {name: array}
+
+    for change, fault in [
+        ({"rank_sets": forest.rank_sets[:-1]}, "sets don't match"),
+        ({"rank_sets": forest.rank_sets[:0]}, "sets don't match"),
+        (changed("threshold", has_set, 1), "sets don't match"),
+        (changed("threshold", on_first & ~has_set, np.nan), "sets don't match"),
+        (changed("feature", on_first & has_set, 2), "sets don't match"),
+        (changed("feature", has_set, 3), "threshold is NaN"),
+        (changed("threshold", on_first & ~has_set, -1e-45), "on ranks is negative"),
+        (changed("threshold", on_first & ~has_set, -np.inf), "on ranks is negative"),
+        (changed("level_rank", [True], n_levels[0]), "rank is out of range"),
+    ]:
+        with pytest.raises(ModelFileError, match=fault):
+            check_forest(replace(forest, **change))
 
 
 @pytest.mark.parametrize("name", FORESTS)

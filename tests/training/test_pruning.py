@@ -12,6 +12,7 @@ from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.forest import Forest
 from gpu_rf.training.growth import finish, grow_forest
+from tests.reference.random_forests import naive_sets
 from tests.reference.shaped_forests import (
     assert_same_forest,
     deep_forest,
@@ -57,6 +58,7 @@ def weakest_links(forest, tree, ccp_alpha):
 
 
 def assert_pruned(pruned, forest, choose):
+    sets, kept_sets = naive_sets(forest), naive_sets(pruned)
     for tree, actual in zip(linked_trees(forest), linked_trees(pruned), strict=True):
         kept, expected = choose(tree), tree[:1]
         for node in expected:
@@ -67,6 +69,9 @@ def assert_pruned(pruned, forest, choose):
         np.testing.assert_allclose(
             [n.total for n in actual], [n.total for n in expected], rtol=0, atol=1e-10
         )
+        assert [kept_sets[n.split] for n in actual if n.children] == [
+            sets[n.split] for n in expected if n in kept
+        ]
         for name in ("feature", "threshold", "missing_left", "gain"):
             np.testing.assert_array_equal(
                 getattr(pruned, name)[[n.split for n in actual if n.children]],
@@ -82,7 +87,7 @@ def assert_pruned(pruned, forest, choose):
 @pytest.mark.parametrize("most_gain", [0, 3, 1000])
 def test_max_leaf_nodes_keeps_what_a_heap_would(classes, most_gain):
     rng = np.random.default_rng(most_gain)
-    forest = shaped_forest(rng, classes, (5,), most_gain, n_trees=20, most_splits=60)
+    forest = shaped_forest(rng, classes, (5, 250), most_gain, n_trees=20, most_splits=60)
     for most in (2, 3, 7, 20, 45):
         pruned = finish(forest, replace(RULES, max_leaf_nodes=most))
         assert_pruned(pruned, forest, lambda tree, most=most: best_first(forest, tree, most))

@@ -1,23 +1,24 @@
 """Export to ONNX: one `TreeEnsemble` adds up the votes in float64, where their sums are exact."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpu_rf.core.arrays import spans, starts_of
 from gpu_rf.core.votes import cast_votes
 from gpu_rf.forest import NO_RANK, Forest
 from gpu_rf.inspection.model import Model
 from gpu_rf.io.export.leaves import library
 from gpu_rf.io.export.markers import numeric_markers
+from gpu_rf.io.export.onnx_sets import FIRST_RANK, Conditions
 
 ML_DOMAIN = "ai.onnx.ml"
 OPSETS = {"": 21, ML_DOMAIN: 5}
 IR_VERSION = 10
 # Protobuf's limit on a message.
 MAX_BYTES = 2**31 - 1
-_BRANCH_LT = 1
+_BRANCH_LT, _BRANCH_MEMBER = 1, 6
 
 
 def to_onnx(estimator: Any, *, dtype: DTypeLike = np.float64) -> Any:
@@ -34,18 +35,19 @@ def to_onnx(estimator: Any, *, dtype: DTypeLike = np.float64) -> Any:
     columns = graph.add("Cast", "X", to=graph.onnx.TensorProto.DOUBLE)
     if markers := numeric_markers(estimator.schema_, np.dtype(dtype)):
         columns = _add_markers_as_nan(graph, columns, markers, forest.n_features)
+    features = forest.feature
     if model.levels:
-        columns, forest = _add_rank_columns(graph, model, columns, np.dtype(dtype))
+        columns, features = _add_rank_columns(graph, model, columns, np.dtype(dtype))
 
     if model.labels:
         counts, targets, weights = cast_votes(forest, model.voting)
-        trees = _ensemble(forest, counts, targets, weights)
+        trees = _ensemble(forest, features, counts, targets, weights)
         votes = graph.add("TreeEnsemble", columns, n_targets=forest.n_classes, **trees)
         _add_class_outputs(graph, model, votes)
     else:
         n_leaves, n_outputs = np.count_nonzero(~forest.is_split), forest.n_outputs
         targets = np.tile(np.arange(n_outputs), n_leaves)
-        trees = _ensemble(forest, np.full(n_leaves, n_outputs), targets, forest.leaf_mean)
+        trees = _ensemble(forest, features, np.full(n_leaves, n_outputs), targets, forest.leaf_mean)
         total = graph.add("TreeEnsemble", columns, n_targets=n_outputs, **trees)
         mean = graph.add("Div", total, np.array(float(forest.n_trees)))
         if n_outputs == 1:
@@ -56,13 +58,19 @@ def to_onnx(estimator: Any, *, dtype: DTypeLike = np.float64) -> Any:
 
 
 def _ensemble(
-    forest: Forest, counts: NDArray[np.int64], targets: NDArray[Any], weights: NDArray[Any]
+    forest: Forest,
+    features: NDArray[np.int32],
+    counts: NDArray[np.int64],
+    targets: NDArray[Any],
+    weights: NDArray[Any],
 ) -> dict[str, NDArray[Any]]:
     """`TreeEnsemble`'s attributes, for leaves that each add `counts` weights to their targets.
 
-    An ONNX leaf has one target. So a node gets as many copies as the widest leaf below it has
-    targets, and copy k leads to its children's copies k, or to a leaf of weight 0.
+    `features` has each split's column. An ONNX leaf has one target. So a node gets as many copies
+    as the widest leaf below it has targets, and copy k leads to its children's copies k, or to a
+    leaf of weight 0.
     """
+    conditions = Conditions.of(forest)
     width = np.zeros(forest.n_nodes, np.int64)
     width[~forest.is_split] = counts
     for _, nodes, left in reversed(forest.splits_by_depth()):
@@ -74,31 +82,66 @@ def _ensemble(
     lone = roots[~forest.is_split[roots]]
     nodes = np.concatenate([np.flatnonzero(forest.is_split), lone])
     first_copy = np.cumsum(width[nodes]) - width[nodes]
-    # A copy takes at least this many bytes, in six lists of integers and two tensors.
-    _check_size(21 * int(width[nodes].sum()))
+    n_members = np.pad(conditions.n_members, (0, len(lone)))
+    # A copy takes at least this many bytes, in six lists of integers and three tensors.
+    _check_size(int(width[nodes] @ (21 + 8 * n_members)))
     split, copy = _copies(width[nodes])
+    # The standard lists sets in the order of the nodes, but its reference reads them depth-first.
+    # So the copies are numbered depth-first.
+    places = _depth_first_places(forest, conditions.is_true_left)[nodes]
+    order = np.lexsort((places[split], copy, np.searchsorted(roots, nodes, "right")[split]))
+    split, copy, number = split[order], copy[order], np.argsort(order)
     first_of = np.empty(forest.n_nodes, np.int64)
     first_of[nodes] = first_copy
     root, root_copy = _copies(width[roots])
-    attributes: dict[str, Any] = {"tree_roots": first_of[roots[root]] + root_copy}
+    attributes: dict[str, Any] = {"tree_roots": number[first_of[roots[root]] + root_copy]}
 
     first_of[~forest.is_split] = 1 + np.cumsum(counts) - counts
     for side, branch in enumerate(("true", "false")):
-        child = np.concatenate([forest.left_children() + side, lone])[split]
+        goes_right = conditions.is_true_left != (branch == "true")
+        child = np.concatenate([forest.left_children() + goes_right, lone])[split]
         has_copy = (copy < width[child]) & (forest.is_split[nodes[split]] | (side == 0))
-        attributes[f"nodes_{branch}nodeids"] = np.where(has_copy, first_of[child] + copy, 0)
-        attributes[f"nodes_{branch}leafs"] = ~(has_copy & forest.is_split[child])
+        ids, is_node = (
+            np.where(has_copy, first_of[child] + copy, 0),
+            has_copy & forest.is_split[child],
+        )
+        ids[is_node] = number[ids[is_node]]
+        attributes[f"nodes_{branch}nodeids"], attributes[f"nodes_{branch}leafs"] = ids, ~is_node
     for name, values, when_lone in (
-        ("nodes_featureids", forest.feature, 0),
-        ("nodes_missing_value_tracks_true", forest.missing_left, True),
-        ("nodes_splits", forest.threshold.astype(np.float64), np.inf),
+        ("nodes_featureids", features, 0),
+        ("nodes_missing_value_tracks_true", forest.missing_left == conditions.is_true_left, True),
+        ("nodes_splits", conditions.threshold, np.inf),
     ):
         attributes[name] = np.pad(values, (0, len(lone)), constant_values=when_lone)[split]
-    attributes["nodes_modes"] = np.full(len(split), _BRANCH_LT, np.uint8)
+    attributes["nodes_modes"] = np.where(n_members[split], _BRANCH_MEMBER, _BRANCH_LT).astype(
+        np.uint8
+    )
+    if len(conditions.members):
+        attributes["membership_values"] = _member_lists(conditions, split[n_members[split] > 0])
     attributes["leaf_targetids"] = np.pad(targets.astype(np.int64), (1, 0))
     attributes["leaf_weights"] = np.pad(weights.astype(np.float64), (1, 0))
     _renumber_clashing_leaves(attributes)
     return attributes
+
+
+def _depth_first_places(forest: Forest, is_left_first: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Per node: its place in a depth-first walk of its tree."""
+    by_depth = forest.splits_by_depth()
+    sizes, places = np.ones(forest.n_nodes, np.int64), np.zeros(forest.n_nodes, np.int64)
+    for _, nodes, left in reversed(by_depth):
+        sizes[nodes] += sizes[left] + sizes[left + 1]
+    for splits, nodes, left in by_depth:
+        first, second = left + ~is_left_first[splits], left + is_left_first[splits]
+        places[first] = places[nodes] + 1
+        places[second] = places[first] + sizes[first]
+    return places
+
+
+def _member_lists(conditions: Conditions, splits: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The members of these splits, with a NaN after each split's."""
+    sizes = conditions.n_members[splits]
+    members = conditions.members[spans(starts_of(conditions.n_members)[splits], sizes)]
+    return np.insert(members.astype(np.float64), np.cumsum(sizes), np.nan)
 
 
 def _renumber_clashing_leaves(attributes: dict[str, NDArray[Any]]) -> None:
@@ -139,8 +182,8 @@ def _add_markers_as_nan(
 
 def _add_rank_columns(
     graph: "_Graph", model: Model, columns: str, dtype: np.dtype[Any]
-) -> tuple[str, Forest]:
-    """Append each tree's rank of each categorical feature to X, and point the splits at those."""
+) -> tuple[str, NDArray[np.int32]]:
+    """Append each tree's rank of each categorical feature to X. Also gives each split's column."""
     forest, parts = model.forest, [columns]
     features, trees = forest.feature.copy(), forest.split_trees()
     for feature, ranks in forest.ranks().items():
@@ -149,7 +192,7 @@ def _add_rank_columns(
             raise ValueError(f"The levels of {model.feature_name(feature)} need dtype=float64.")
         # The table's last row is for whatever is not a level, and NaN is a key so that one exists.
         table = np.full((len(numbers) + 1, forest.n_trees), np.nan)
-        table[:-1] = np.where(ranks == NO_RANK, np.nan, ranks).T
+        table[:-1] = np.where(ranks == NO_RANK, np.nan, ranks).T + FIRST_RANK
         places = graph.add(
             "LabelEncoder",
             graph.add("Gather", columns, np.array(feature), axis=1),
@@ -160,7 +203,7 @@ def _add_rank_columns(
         own = forest.feature == feature
         features[own] = forest.n_features + (len(parts) - 1) * forest.n_trees + trees[own]
         parts.append(graph.add("Gather", table, places))
-    return graph.add("Concat", *parts, axis=1), replace(forest, feature=features)
+    return graph.add("Concat", *parts, axis=1), features
 
 
 def _add_class_outputs(graph: "_Graph", model: Model, votes: str) -> None:
@@ -192,7 +235,13 @@ def _check_size(n_bytes: int) -> None:
 class _Graph:
     """Builds a model in place, since protobuf copies whatever is passed to it whole."""
 
-    _TENSOR_ATTRIBUTES = ("keys_tensor", "nodes_splits", "nodes_modes", "leaf_weights")
+    _TENSOR_ATTRIBUTES = (
+        "keys_tensor",
+        "nodes_splits",
+        "nodes_modes",
+        "leaf_weights",
+        "membership_values",
+    )
 
     def __init__(self) -> None:
         self.onnx = onnx = library("onnx")

@@ -39,8 +39,9 @@ def to_sklearn(
     _check_columns(model, estimator.schema_.kinds)
     if not markers_as_nan:
         check_no_markers(model, estimator.schema_, "scikit-learn")
+    on_numbers = forest.threshold[forest.n_levels()[forest.feature] == 0]
     with np.errstate(over="ignore"):
-        if not float32_rows and (forest.threshold.astype(np.float32) != forest.threshold).any():
+        if not float32_rows and (on_numbers.astype(np.float32) != on_numbers).any():
             raise ValueError(
                 "This forest has float64 thresholds, and scikit-learn rounds X to float32, which "
                 "can move a row across one. Fit on float32, or pass float32_rows=True (on the "

@@ -79,12 +79,13 @@ def _per_node(tree: Forest, at_splits: Any, dtype: type, at_leaves: int = 0) -> 
 
 def _node_fields(tree: Forest) -> dict[str, NDArray[Any]]:
     left, everywhere = tree.left_children(), np.ones(tree.n_nodes, np.uint8)
+    thresholds = np.where(np.isnan(tree.threshold), 0, tree.threshold)
     return {
         "num_nodes": np.array([tree.n_nodes], np.int32),
         "cleft": _per_node(tree, left, np.int32, -1),
         "cright": _per_node(tree, left + 1, np.int32, -1),
         "split_index": _per_node(tree, tree.feature, np.int32, -1),
-        "threshold": _per_node(tree, tree.threshold, np.float64),
+        "threshold": _per_node(tree, thresholds, np.float64),
         "cmp": _per_node(tree, _LESS_THAN, np.int8),
         "default_left": _per_node(tree, tree.missing_left, np.uint8),
         "data_count": tree.weight.astype(np.uint64),

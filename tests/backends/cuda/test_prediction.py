@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -6,7 +8,16 @@ from gpu_rf.backends.cuda.predicting.packing import pack_forest
 from gpu_rf.backends.cuda.predicting.prediction import CudaPredictor
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
-from tests.reference.random_forests import all_results, forest_of, random_forest
+from tests.backends.test_prediction import random_rows
+from tests.reference.random_forests import (
+    SET_SIZES,
+    all_results,
+    forest_of,
+    naive_apply,
+    random_forest,
+    with_level_rows,
+    with_levels,
+)
 
 
 def random_shapes(rng):
@@ -45,6 +56,19 @@ def test_equals_numpy_bit_for_bit(device, seed):
         results = [device.download(result) for result in results] if on_device else results
     for result, wanted in zip(results, expected, strict=True):
         assert_array_equal(result, wanted, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sets_are_walked_in_any_launch_shape(device, seed):
+    rng = np.random.default_rng(seed)
+    forest = random_forest(rng, 21, n_classes=[0, 2, 3, 37][seed % 4], most_splits=30)
+    forest = with_levels(rng, forest, SET_SIZES[seed % 3])
+    X = with_level_rows(rng, random_rows(rng), forest)
+    shapes = replace(random_shapes(rng), compact_node_bits=30 * (seed < 6))
+    with device.activate():
+        results = all_results(CudaPredictor(device, shapes, forest), forest, X)
+    assert_array_equal(results[0], naive_apply(forest, X))
+    np.testing.assert_equal(results, all_results(NumpyPredictor(forest, 1), forest, X))
 
 
 def test_device_rows_are_read_where_they_lie(device):
