@@ -11,6 +11,7 @@ from scipy import sparse
 from gpu_rf.kernels import constant
 
 NO_RANK = constant("predicting/level_ranks.cuh", "NO_RANK")
+NOT_RECORDED = -1
 
 
 class DepthSplits(NamedTuple):
@@ -56,6 +57,16 @@ class Forest:
     # Per split with a set: a bit for each level of its feature, in whole bytes and the lowest
     # first. A level goes left if the bit of its rank is set.
     rank_sets: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
+    # Per regression tree: its entries in the next two arrays, or NOT_RECORDED, which is the
+    # default. Most leaves of a full tree are pure, and those have no entry.
+    n_impure: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    # The leaf's place among its tree's leaves, ascending.
+    impure_leaf: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
+    leaf_impurity: NDArray[np.float64] = field(default_factory=lambda: np.empty(0, np.float64))
+
+    def __post_init__(self) -> None:
+        if not self.n_classes and not len(self.n_impure):
+            object.__setattr__(self, "n_impure", np.full(self.n_trees, NOT_RECORDED, np.int64))
 
     @property
     def n_trees(self) -> int:
@@ -72,6 +83,10 @@ class Forest:
     def roots(self) -> NDArray[np.int64]:
         """Per tree: its first node."""
         return np.cumsum(self.tree_size) - self.tree_size
+
+    def leaf_starts(self) -> NDArray[np.int64]:
+        """Each tree's first leaf, and then the number of leaves."""
+        return np.append(0, np.cumsum(self.tree_size // 2 + 1))
 
     def split_trees(self) -> NDArray[np.int64]:
         """Per split: its tree."""
@@ -132,6 +147,35 @@ class Forest:
             means[nodes] = means[left] + (means[left + 1] - means[left]) * right_share
         return means
 
+    def leaf_impurities(self) -> NDArray[np.float64]:
+        """Per leaf of a regressor: its impurity, or NaN if its tree has no record of them."""
+        starts = self.leaf_starts()
+        impurities = np.where(self.n_impure == NOT_RECORDED, np.nan, 0).repeat(np.diff(starts))
+        impure = starts[:-1].repeat(self.n_impure.clip(0)) + self.impure_leaf
+        impurities[impure] = self.leaf_impurity
+        return impurities
+
+    def node_impurities(self, leaf_impurities: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Per node: the impurity that is left in the leaves below it, and what its splits gain."""
+        impurities, weight = np.empty(self.n_nodes), self.weight
+        impurities[~self.is_split] = leaf_impurities
+        for splits, nodes, left in reversed(self.splits_by_depth()):
+            below = impurities[left] * weight[left] + impurities[left + 1] * weight[left + 1]
+            impurities[nodes] = (below + self.gain[splits]) / weight[nodes]
+        return impurities
+
+    def with_impure_leaves(self, leaves: NDArray[Any], impurities: NDArray[np.float64]) -> "Forest":
+        """With these impurities in these ascending `leaves` of the forest, and all others pure."""
+        starts, is_impure = self.leaf_starts(), impurities > 0
+        leaves, impurities = leaves[is_impure], impurities[is_impure]
+        n_impure = np.diff(np.searchsorted(leaves, starts))
+        in_tree = (leaves - starts[:-1].repeat(n_impure)).astype(np.uint32)
+        return replace(self, n_impure=n_impure, impure_leaf=in_tree, leaf_impurity=impurities)
+
+    def without_impurities(self) -> "Forest":
+        fields = "n_impure", "impure_leaf", "leaf_impurity"
+        return replace(self, **{name: getattr(self, name)[:0].copy() for name in fields})
+
     def leaf_class_weights(self) -> sparse.csr_array:
         """(leaves, classes) int64, as stored."""
         ends = np.concatenate([[0], np.cumsum(self.leaf_n_classes, dtype=np.int64)])
@@ -173,6 +217,7 @@ class Forest:
         if len(self.rank_sets):
             first_byte = int(self.set_sizes(slice(splits.start)).sum())
             sets = slice(first_byte, first_byte + int(self.set_sizes(splits).sum()))
+        impure = slice(*(int(self.n_impure[:tree].clip(0).sum()) for tree in (start, stop)))
         return replace(
             self,
             tree_size=self.tree_size[start:stop],
@@ -188,6 +233,9 @@ class Forest:
             leaf_class_weight=self.leaf_class_weight[entries],
             level_rank=self.level_rank[start * n_levels : stop * n_levels],
             rank_sets=self.rank_sets[sets],
+            n_impure=self.n_impure[start:stop],
+            impure_leaf=self.impure_leaf[impure],
+            leaf_impurity=self.leaf_impurity[impure],
         )
 
     def each_tree(self) -> Iterator["Forest"]:

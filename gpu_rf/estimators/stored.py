@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gpu_rf.core.leaf_index import QuantileRows, leaf_dtype
+from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.sampler import hash_of_weights
 from gpu_rf.estimators.prediction import PredictorCache
 from gpu_rf.estimators.training_rows import BY_ROW, ByRow
@@ -20,6 +21,8 @@ from gpu_rf.limits import MAX_DRAWS, MAX_ROWS
 class StoredForest(Storable):
     _transient: ClassVar = ("_predictors",)
     device: Any
+    forest_: Forest
+    rules_: GrowthRules
     row_weights_ = ByRow()
     oob_prediction_ = ByRow()
     oob_decision_function_ = ByRow()
@@ -31,6 +34,9 @@ class StoredForest(Storable):
             vars(other)["weights_hash_"] = hash_of_weights(weights)
         elif "weights_hash_" not in vars(self):
             other.row_weights_ = None
+        # The mean and impurity of two rows give both targets, which this limit is meant to hide.
+        if self.rules_.min_samples_leaf == 2:
+            other.forest_ = self.forest_.without_impurities()
         return other
 
     def _restore(self) -> None:

@@ -106,6 +106,9 @@ _FOREST_FIELDS = {
     "leaf_class_weight": Field("leaf_class_weight"),
     "level_rank": Field("level_rank"),
     "rank_sets": Field("rank_sets", if_absent=LEAVE_OUT),
+    "n_impure": Field("n_impure", if_absent=LEAVE_OUT),
+    "impure_leaf": Field("impure_leaf", if_absent=LEAVE_OUT),
+    "leaf_impurity": Field("leaf_impurity", if_absent=LEAVE_OUT),
 }
 FOREST = Record("forest", Forest, _FOREST_FIELDS, check_forest)
 

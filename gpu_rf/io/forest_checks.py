@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.forest import NO_RANK, Forest
+from gpu_rf.forest import NO_RANK, NOT_RECORDED, Forest
 from gpu_rf.io.errors import require
 from gpu_rf.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
 
@@ -24,6 +24,9 @@ DTYPES = {
     "leaf_class_weight": ["uint32"],
     "level_rank": ["uint16"],
     "rank_sets": ["uint8"],
+    "n_impure": ["int64"],
+    "impure_leaf": ["uint32"],
+    "leaf_impurity": ["float64"],
 }
 
 
@@ -37,6 +40,8 @@ def check_forest(forest: Forest) -> None:
     _check_levels(forest)
     if forest.n_classes:
         _check_leaf_classes(forest)
+    else:
+        _check_impure_leaves(forest)
 
 
 def _check_counts(forest: Forest) -> None:
@@ -95,6 +100,8 @@ def _check_lengths(forest: Forest) -> None:
         "leaf_n_classes": n_leaves if forest.n_classes else 0,
         **dict.fromkeys(["leaf_class", "leaf_class_weight"], n_entries),
         "level_rank": forest.n_trees * sum(n_levels for _, n_levels in forest.categorical),
+        "n_impure": 0 if forest.n_classes else forest.n_trees,
+        **dict.fromkeys(["impure_leaf", "leaf_impurity"], sum(forest.n_impure.clip(0).tolist())),
     }
     for name, length in lengths.items():
         found = len(getattr(forest, name))
@@ -115,6 +122,16 @@ def _check_levels(forest: Forest) -> None:
     require(len(forest.rank_sets) == forest.set_sizes().sum(), "the sets don't match their splits")
     for ranks in forest.ranks().values():
         require(((ranks < ranks.shape[1]) | (ranks == NO_RANK)).all(), "a rank is out of range")
+
+
+def _check_impure_leaves(forest: Forest) -> None:
+    require(forest.n_impure.min() >= NOT_RECORDED, "a count of impure leaves is negative")
+    starts, counts = forest.leaf_starts(), forest.n_impure.clip(0)
+    leaves = starts[:-1].repeat(counts) + forest.impure_leaf
+    require((leaves < starts[1:].repeat(counts)).all(), "an impure leaf is out of range")
+    require((leaves[1:] > leaves[:-1]).all(), "the impure leaves are out of order")
+    impurities = forest.leaf_impurity
+    require(((impurities > 0) & (impurities < np.inf)).all(), "a leaf's impurity is out of range")
 
 
 def _check_leaf_classes(forest: Forest) -> None:

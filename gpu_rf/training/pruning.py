@@ -98,7 +98,7 @@ def keep_splits(forest: Forest, wanted: NDArray[np.bool_]) -> Forest:
         leaves = class_leaves(sparse.csr_array((forest.leaf_class_weight, cells)))
     else:
         leaves = {"leaf_mean": forest.node_means()[is_leaf].ravel()}
-    return replace(
+    pruned = replace(
         forest,
         tree_size=2 * np.bincount(forest.split_trees()[kept], minlength=forest.n_trees) + 1,
         is_split=is_split[stays],
@@ -110,6 +110,12 @@ def keep_splits(forest: Forest, wanted: NDArray[np.bool_]) -> Forest:
         rank_sets=forest.rank_sets[kept.repeat(forest.set_sizes())],
         **leaves,
     )
+    if forest.n_classes:
+        return pruned
+    impurities = forest.node_impurities(forest.leaf_impurities())[is_leaf]
+    if np.isnan(impurities).any():
+        return pruned.without_impurities()
+    return pruned.with_impure_leaves(np.arange(len(impurities)), impurities)
 
 
 def class_leaves(weights: sparse.csr_array) -> dict[str, Any]:

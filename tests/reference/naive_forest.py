@@ -102,6 +102,10 @@ def log(value):
     return k * 0.6931471805599453 + 2 * u * p
 
 
+def deviance(t, m):
+    return max(t * log(max(t / m, 2.0**-1000)) - (t - m), 0)
+
+
 def target_sum(side):
     return sum(target * weight for target, weight in side.items())
 
@@ -369,12 +373,34 @@ class NaiveTree:
                 classes[sum(self.rules.output_classes[:output]) + y[row]] += weight
         return sorted(classes.items())
 
-    def leaf_means(self, weights):
+    def leaf_outputs(self, weights):
+        """Each output's mean and impurity."""
+        weight = sum(weights.values())
         for y in self.outputs:
             y_min, y_max = min(y[row] for row in weights), max(y[row] for row in weights)
             step = step_of(y_max - y_min, 31)
-            total = sum(w * round((y[row] - y_min) / step) for row, w in weights.items())
-            yield y_min + float(total) / sum(weights.values()) * step
+            rows = [(w, (y[row] - y_min) / step) for row, w in weights.items()]
+            c = float(sum(w * round(x) for w, x in rows)) / weight
+            if self.rules.criterion == Criterion.POISSON and y_min != y_max:
+                unit, origin = 2.0**-25, y_min / step
+                m = max(origin + c, 2.0**-31)
+                losses = [(w, round(deviance(origin + x, m) / unit)) for w, x in rows]
+            else:
+                unit, losses = step, [(w, round((x - c) * (x - c))) for w, x in rows]
+            high = sum(w * (loss >> 31) for w, loss in losses)
+            low = sum(w * (loss % 2**31) for w, loss in losses)
+            yield y_min + c * step, (float(high) * 2**31 + float(low)) / weight * unit * step
+
+    def leaf_impurity(self, weights):
+        total = 0.0
+        for _, impurity in self.leaf_outputs(weights):
+            total += impurity  # `sum` would compensate for rounding.
+        return total / len(self.outputs)
+
+    def impure_leaves(self):
+        """Each one's impurity, by its place among the leaves."""
+        leaves = [self.leaf_impurity(node.weights) for node in self.nodes if not node.split]
+        return {place: impurity for place, impurity in enumerate(leaves) if impurity}
 
 
 def naive_forest(codes, targets, rules, trees, weights=None):
@@ -385,7 +411,10 @@ def naive_forest(codes, targets, rules, trees, weights=None):
     leaves = [node.weights for node in nodes if not node.split]
     feature, left_code, right_code = (np.array([s[i] for s in splits], np.int32) for i in range(3))
     classes = [grown[0].leaf_classes(leaf) for leaf in leaves if rules.n_classes]
-    means = [mean for leaf in leaves if not rules.n_classes for mean in grown[0].leaf_means(leaf)]
+    means = [
+        mean for leaf in leaves if not rules.n_classes for mean, _ in grown[0].leaf_outputs(leaf)
+    ]
+    impure = [tree.impure_leaves() for tree in grown if not rules.n_classes]
     threshold = codes.summary.thresholds(
         feature, left_code, right_code, np.array([s[5] for s in splits])
     )
@@ -408,6 +437,9 @@ def naive_forest(codes, targets, rules, trees, weights=None):
         missing_left=np.array([split[3] for split in splits], np.bool_),
         gain=np.array([split[4] for split in splits], np.float64),
         leaf_mean=np.array(means),
+        n_impure=np.array([len(tree) for tree in impure], np.int64),
+        impure_leaf=np.array([place for tree in impure for place in tree], np.uint32),
+        leaf_impurity=np.array([value for tree in impure for value in tree.values()], np.float64),
         leaf_n_classes=np.array([len(leaf) for leaf in classes], np.uint16),
         leaf_class=np.array([label for leaf in classes for label, _ in leaf], np.uint16),
         leaf_class_weight=np.array([weight for leaf in classes for _, weight in leaf], np.uint32),

@@ -36,10 +36,14 @@ def _dressed(rng, forest, classes, n_levels, most_gain):
         counts = np.hstack([rng.multinomial(leaf_weight, share) for share in shares])
         leaves = {
             "leaf_mean": np.empty(0),
+            "n_impure": np.empty(0, np.int64),
             "leaf_n_classes": np.count_nonzero(counts, axis=1).astype(np.uint16),
             "leaf_class": counts.nonzero()[1].astype(np.uint16),
             "leaf_class_weight": counts[counts > 0].astype(np.uint32),
         }
+    else:
+        impure = np.arange(0, n_leaves, 3)
+        forest = forest.with_impure_leaves(impure, 1 + impure / 8)
     threshold, ranks = forest.threshold.copy(), [np.empty((forest.n_trees, 0))]
     for feature, n in enumerate(n_levels):
         chosen = forest.feature == feature

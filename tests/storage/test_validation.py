@@ -81,6 +81,21 @@ def test_a_bad_value_is_named(name, value, fault):
 
 
 @pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [
+        ("n_impure", 2**63 - 1, "impure_leaf has"),
+        ("impure_leaf", 4, "impure leaf is out of range"),
+        ("impure_leaf", 0, "out of order"),
+        *(("leaf_impurity", value, "impurity is out of") for value in (0, -1, np.nan, np.inf)),
+    ],
+)
+def test_a_bad_impure_leaf_is_named(name, value, fault):
+    forest = FORESTS["regressor"]
+    with pytest.raises(ModelFileError, match=fault):
+        check_forest(replace(forest, **{name: np.full_like(getattr(forest, name), value)}))
+
+
+@pytest.mark.parametrize(
     "change",
     [
         {"n_features": 2**21},

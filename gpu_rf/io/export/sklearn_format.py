@@ -92,14 +92,11 @@ def sklearn_tree(
 
 
 def _impurities(tree: Forest, leaves: NDArray[np.float64], criterion: str) -> NDArray[np.float64]:
-    """Each node's impurity. A forest keeps no variances, so regression leaves count as pure."""
-    weighted = np.zeros(tree.n_nodes)
-    if tree.n_classes:
-        terms = leaves * (1 - leaves) if criterion == "gini" else entr(leaves) / np.log(2)
-        weighted[~tree.is_split] = terms.sum(axis=2).mean(axis=1) * tree.weight[~tree.is_split]
-    for splits, nodes, left in reversed(tree.splits_by_depth()):
-        weighted[nodes] = weighted[left] + weighted[left + 1] + tree.gain[splits]
-    return weighted / tree.weight
+    """Each node's impurity. A classifier's follows from the class shares in its `leaves`."""
+    if not tree.n_classes:
+        return tree.node_impurities(tree.leaf_impurities())
+    terms = leaves * (1 - leaves) if criterion == "gini" else entr(leaves) / np.log(2)
+    return tree.node_impurities(terms.sum(axis=2).mean(axis=1))
 
 
 def _fitted_shell(shell: Any, model: Model) -> Any:

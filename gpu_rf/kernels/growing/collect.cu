@@ -1,5 +1,5 @@
 // From a batch's nodes, depth after depth, to the arrays of a Forest, tree after tree.
-#include "growing/targets.cuh"
+#include "growing/leaves.cuh"
 
 // A thread per node. A stable sort of these trees gives `order`, the nodes in the Forest's order.
 KERNEL(1024) list_trees(const Node* __restrict__ nodes, u32 n_nodes, u16* __restrict__ trees) {
@@ -64,34 +64,50 @@ write_split_sets(const Node* __restrict__ nodes, const i64* __restrict__ order, 
   }
 }
 
+// A thread per leaf. `impure_so_far` is the running sum of write_leaf_means' flags.
+KERNEL(1024)
+list_impure_leaves(const u32* __restrict__ impure_so_far, u32 n_leaves,
+                   u32* __restrict__ impure_leaves) {
+  const u64 leaf = thread_in_grid();
+  if (leaf >= n_leaves) return;
+  const u32 n_before = leaf == 0 ? 0 : impure_so_far[leaf - 1];
+  if (impure_so_far[leaf] != n_before) impure_leaves[n_before] = u32(leaf);
+}
+
 // In the rest a warp owns a leaf, whose rows still lie where its parent moved them. `targets` is
 // (rows, outputs), and null for a classifier with one output.
 
+// Also sets a flag to sum for each impure leaf. `impure_flags` is zeroed.
 KERNEL(1024)
 write_leaf_means(Rules rules, const double* __restrict__ targets,
                  const u64* __restrict__ even_entries, const u64* __restrict__ odd_entries,
                  const Node* __restrict__ nodes, const u32* __restrict__ leaves, u32 n_leaves,
-                 double* __restrict__ means) {
+                 double* __restrict__ means, u32* __restrict__ impure_flags) {
   if (warp_in_grid() >= n_leaves) return;
   const Node& leaf = nodes[leaves[warp_in_grid()]];
   const Entry* entries = leaf.odd_depth ? odd_entries : even_entries;
   for (u32 output = 0; output < rules.n_outputs; ++output) {
-    const TargetRange range = rules.n_outputs == 1
-                                  ? sorted_range(leaf, entries, targets)
-                                  : measured_range(rows_of(leaf), entries, targets + output, rules);
-    double mean = range.lowest;
-    if (range.lowest != range.highest) {
-      const i32 exponent = step_exponent(range.highest - range.lowest, LEAF_TARGET_BITS);
-      u64 sum = 0;
-      gather(entries, from_lane(rows_of(leaf)), WARP_SIZE, targets + output, rules.n_outputs,
-             [&](u32, Entry entry, double target) {
-               const double steps = (target - range.lowest) * power_of_two(-exponent);
-               sum += u64(weight_of(entry, rules)) * __double2uint_rn(steps);
-             });
-      mean += double(warp_sum(sum)) / leaf.weight * power_of_two(exponent);
-    }
-    if (lane_index() == 0) means[u64(warp_in_grid()) * rules.n_outputs + output] = mean;
+    const LeafOutput own(leaf, entries, targets + output, rules);
+    if (lane_index() != 0) continue;
+    means[u64(warp_in_grid()) * rules.n_outputs + output] = own.mean();
+    if (!own.is_pure()) impure_flags[warp_in_grid()] = 1;
   }
+}
+
+// Only the impure leaves have a warp here, so the pure ones pay for none of its registers.
+KERNEL(1024)
+write_leaf_impurities(Rules rules, const double* __restrict__ targets,
+                      const u64* __restrict__ even_entries, const u64* __restrict__ odd_entries,
+                      const Node* __restrict__ nodes, const u32* __restrict__ leaves, u32 n_impure,
+                      const u32* __restrict__ impure_leaves, double* __restrict__ impurities) {
+  if (warp_in_grid() >= n_impure) return;
+  const Node& leaf = nodes[leaves[impure_leaves[warp_in_grid()]]];
+  const Entry* entries = leaf.odd_depth ? odd_entries : even_entries;
+  double total = 0;
+  for (u32 output = 0; output < rules.n_outputs; ++output) {
+    total += LeafOutput(leaf, entries, targets + output, rules).impurity();
+  }
+  if (lane_index() == 0) impurities[warp_in_grid()] = total / rules.n_outputs;
 }
 
 // Calls visit(class, weight) for each class in a leaf, in ascending order. `weight` is a function,

@@ -8,6 +8,7 @@
 // variant GENERAL: 0 1
 #pragma once
 #include "growing/candidates.cuh"
+#include "primitives/logarithm.cuh"
 
 constexpr bool REGRESSION = CRITERION & IS_REGRESSION;
 // The score of a candidate that the rules forbid.
@@ -24,22 +25,6 @@ DEVICE u64 n_log_n(u32 n, const u32* __restrict__ log_table) {
   const u32 rise = log_table[index + 1] - log_table[index];
   const u32 between = u32(u64(rise) * (n - (index << shift)) >> shift);
   return u64(n) * ((shift << LOG_FRACTION_BITS) + log_table[index] + between);
-}
-
-// The logarithm of a normal number, from basic operations, so that it equals its twin's to the bit.
-DEVICE double portable_log(double value) {
-  const i64 bits = __double_as_longlong(value);
-  i32 exponent = i32(bits >> 52) - 1022;
-  double fraction = __longlong_as_double(bits - i64(exponent) * (i64(1) << 52));
-  if (fraction < 0.75) {
-    fraction *= 2;
-    exponent -= 1;
-  }
-  const double ratio = (fraction - 1) / (fraction + 1);
-  double series = 1.0 / 21;
-#pragma unroll
-  for (i32 odd = 19; odd > 0; odd -= 2) series = series * (ratio * ratio) + 1.0 / odd;
-  return exponent * 0.6931471805599453 + 2 * ratio * series;
 }
 
 // All that a score needs to know of one candidate. With every row on the left, it describes the

@@ -61,9 +61,12 @@ def collect(
         inputs.per_thread(kernels["write_split_sets"], n_nodes, *copying)
         sets = device.download(split_sets).view(np.uint8)
 
-    describe_leaves = _leaf_means if rules.is_regression else _leaf_classes
-    leaf_args = (inputs.kernel_rules, inputs.targets, *entries, nodes, leaves, leaves.size)
-    leaf_arrays = describe_leaves(inputs, leaf_args, leaves.size)
+    leaf_args = (inputs.kernel_rules, inputs.targets, *entries, nodes, leaves)
+    if rules.is_regression:
+        means, impure = _describe_leaves(inputs, leaf_args, leaves.size)
+        leaf_arrays = {"leaf_mean": means}
+    else:
+        leaf_arrays = _leaf_classes(inputs, (*leaf_args, leaves.size), leaves.size)
     download = inputs.codes.downloads.download
     on_host: dict[str, Any] = {name: download(array) for name, array in leaf_arrays.items()}
     forest = Forest(
@@ -80,6 +83,8 @@ def collect(
         gain=device.download(gain),
         **NO_LEAVES | on_host,
     )
+    if rules.is_regression:
+        forest = forest.with_impure_leaves(*map(device.download, impure))
     return forest, sets
 
 
@@ -94,12 +99,23 @@ def _join(inputs: GrowthInputs, parts: list[DeviceArray]) -> DeviceArray:
     return whole
 
 
-def _leaf_means(
+def _describe_leaves(
     inputs: GrowthInputs, leaves: Sequence[object], n_leaves: int
-) -> dict[str, DeviceArray]:
-    means = inputs.device.empty(n_leaves * inputs.rules.n_outputs, np.float64)
-    inputs.per_warp(kernels_of("growing/collect.cu")["write_leaf_means"], n_leaves, *leaves, means)
-    return {"leaf_mean": means}
+) -> tuple[DeviceArray, tuple[DeviceArray, DeviceArray]]:
+    """A regressor's means, and its impure leaves with their impurities."""
+    device, kernels = inputs.device, kernels_of("growing/collect.cu")
+    means = device.empty(n_leaves * inputs.rules.n_outputs, np.float64)
+    impure_so_far = device.zeros(n_leaves, np.uint32)
+    inputs.per_warp(kernels["write_leaf_means"], n_leaves, *leaves, n_leaves, means, impure_so_far)
+    device.cumsum(impure_so_far)
+    n_impure = int(device.download(impure_so_far[-1:])[0])
+    impure = device.empty(n_impure, np.uint32), device.empty(n_impure, np.float64)
+    if n_impure:
+        inputs.per_thread(
+            kernels["list_impure_leaves"], n_leaves, impure_so_far, n_leaves, impure[0]
+        )
+        inputs.per_warp(kernels["write_leaf_impurities"], n_impure, *leaves, n_impure, *impure)
+    return means, impure
 
 
 def _leaf_classes(

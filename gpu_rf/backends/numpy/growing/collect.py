@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_rf.backends.numpy.growing.criteria import target_step
-from gpu_rf.backends.numpy.growing.frontier import Frontier, Trees, rows_of, weights_of
+from gpu_rf.backends.numpy.growing.frontier import Frontier, Trees
 from gpu_rf.backends.numpy.growing.inputs import GrowthInputs
+from gpu_rf.backends.numpy.growing.leaves import describe_leaves, rows_and_weights
 from gpu_rf.backends.numpy.growing.partition import SplitRecords
 from gpu_rf.core import streams
-from gpu_rf.core.arrays import Floats, Ints, slices, spans, starts_of
-from gpu_rf.core.criteria import LEAF_TARGET_BITS
+from gpu_rf.core.arrays import Ints, slices, starts_of
 from gpu_rf.core.outputs import NO_LEAVES, class_starts
 from gpu_rf.forest import Forest
 
@@ -47,7 +46,7 @@ class Collector:
     def __init__(self, inputs: GrowthInputs, trees: range) -> None:
         self._inputs, self._trees = inputs, trees
         self._nodes, self._splits = _Table(), _Table()
-        self._leaves, self._leaf_classes = _Table(), _Table()
+        self._leaves, self._leaf_classes, self._impure_leaves = _Table(), _Table(), _Table()
         # The next frontier's nodes in breadth-first order.
         self._order = np.arange(len(trees))
 
@@ -73,6 +72,7 @@ class Collector:
         arrays["threshold"] = self._thresholds(arrays)
         arrays["tree_size"] = np.bincount(arrays.pop("tree"))
         sets = arrays.pop("sets")
+        is_impure = arrays.pop("is_impure", None)
         forest = Forest(
             n_features=inputs.codes.n_features,
             n_classes=rules.n_classes,
@@ -81,6 +81,9 @@ class Collector:
             categorical=(),
             **arrays,
         )
+        if is_impure is not None:
+            impurities = self._impure_leaves.by_tree()["impurity"]
+            forest = forest.with_impure_leaves(np.flatnonzero(is_impure), impurities)
         if inputs.ranker and inputs.ranks:
             return inputs.ranker.with_levels(forest, inputs.ranks.by_tree, sets)
         return forest
@@ -105,18 +108,14 @@ class Collector:
         return thresholds
 
     def _add_leaves(self, frontier: Frontier, nodes: Ints, tree: Trees) -> None:
-        inputs, size = self._inputs, frontier.size[nodes]
-        entries, start = frontier.entries.take(spans(frontier.start[nodes], size)), starts_of(size)
-        rows, weights = rows_of(entries).astype(np.int32), weights_of(entries).astype(np.int32)
-        del entries
+        inputs = self._inputs
         if inputs.rules.is_regression:
-            outputs = zip(inputs.targets, *frontier.target_range(inputs, nodes), strict=True)
-            means = [
-                _leaf_means(y.take(rows), weights, size, frontier.weight[nodes], y_min, y_max)
-                for y, y_min, y_max in outputs
-            ]
-            self._leaves.add(tree, leaf_mean=np.stack(means, axis=1))
+            means, impurities = describe_leaves(inputs, frontier, nodes)
+            self._leaves.add(tree, leaf_mean=means, is_impure=(is_impure := impurities > 0))
+            self._impure_leaves.add(tree[is_impure], impurity=impurities[is_impure])
             return
+        size = frontier.size[nodes]
+        start, (rows, weights) = starts_of(size), rows_and_weights(frontier, nodes)
         targets = inputs.targets.take(rows, axis=1)
         labels = targets[0]
         if len(targets) > 1:
@@ -136,20 +135,3 @@ class Collector:
             leaf_class=labels[runs],
             leaf_class_weight=np.add.reduceat(weights, runs).astype(np.uint32),
         )
-
-
-def _leaf_means(
-    targets: Floats,
-    weights: NDArray[np.int32],
-    size: Ints,
-    leaf_weight: Ints,
-    y_min: Floats,
-    y_max: Floats,
-) -> Floats:
-    """The means of leaves whose rows lie end to end. It overwrites `targets`."""
-    step = target_step(y_max - y_min, LEAF_TARGET_BITS)
-    targets -= y_min.repeat(size)
-    targets /= step.repeat(size)
-    moments = np.rint(targets, out=targets).astype(np.int64)
-    moments *= weights
-    return y_min + np.add.reduceat(moments, starts_of(size)) / leaf_weight * step
