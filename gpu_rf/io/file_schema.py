@@ -7,6 +7,8 @@ to the format, and docs/model-files.md lists them. Only the right side follows a
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.leaf_index import QuantileRows
 from gpu_rf.core.rules import GrowthRules
@@ -105,10 +107,10 @@ _FOREST_FIELDS = {
     "leaf_class": Field("leaf_class"),
     "leaf_class_weight": Field("leaf_class_weight"),
     "level_rank": Field("level_rank"),
-    "rank_sets": Field("rank_sets", if_absent=LEAVE_OUT),
-    "n_impure": Field("n_impure", if_absent=LEAVE_OUT),
-    "impure_leaf": Field("impure_leaf", if_absent=LEAVE_OUT),
-    "leaf_impurity": Field("leaf_impurity", if_absent=LEAVE_OUT),
+    "rank_sets": Field("rank_sets", if_absent=np.empty(0, np.uint8)),
+    "n_impure": Field("n_impure", if_absent=np.empty(0, np.int64)),
+    "impure_leaf": Field("impure_leaf", if_absent=np.empty(0, np.uint32)),
+    "leaf_impurity": Field("leaf_impurity", if_absent=np.empty(0, np.float64)),
 }
 FOREST = Record("forest", Forest, _FOREST_FIELDS, check_forest)
 
