@@ -108,6 +108,9 @@ _FOREST_FIELDS = {
     "leaf_class_weight": Field("leaf_class_weight"),
     "level_rank": Field("level_rank"),
     "rank_sets": Field("rank_sets", if_absent=np.empty(0, np.uint8)),
+    "n_impure": Field("n_impure", if_absent=np.empty(0, np.int64)),
+    "impure_leaf": Field("impure_leaf", if_absent=np.empty(0, np.uint32)),
+    "leaf_impurity": Field("leaf_impurity", if_absent=np.empty(0, np.float64)),
 }
 FOREST = Record("forest", Forest, _FOREST_FIELDS, check_forest)
 

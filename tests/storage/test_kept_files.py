@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ pytest.importorskip("distributed")
 import gpu_rf
 from gpu_rf.cli.commands import run
 from gpu_rf.core.criteria import Criterion
+from gpu_rf.forest import Forest
 from gpu_rf.io import checkpoints
 from gpu_rf.io.models import load_model
 from tests.estimators.support import GRADES
@@ -63,7 +65,8 @@ def test_a_model_keeps_its_trees_and_grows_on_as_a_new_one_would(expected, name)
         model.set_params(n_estimators=n_kept + 2, warm_start=True, early_stopping=False)
         whole = clone(model).fit(X, y, weights)
         model.fit(X, y, weights)
-        assert model.rules_ == rules
+        # Format 1 did not count a category as several features.
+        assert model.rules_ == replace(rules, max_features=whole.rules_.max_features)
         assert model.same_bags_ == (name != "changed_bags")
         assert_same_trees(model.forest_.trees(0, n_kept), kept)
         assert_same_trees(*(m.forest_.trees(n_kept, n_kept + 2) for m in (model, whole)))
@@ -160,14 +163,15 @@ def test_a_checkpoint_resumes_to_the_uninterrupted_forest(expected, capsys, requ
     whole = gpu_rf.load("command_line.npz")
     for n_kept in 3, 6:
         model, n_resumed, errors = resume(capsys)
-        assert n_resumed == n_kept
-        # Revision 2 changed only columns of many levels, and this table has none.
+        assert (n_resumed, model.seed_) == (n_kept, whole.seed_)
         if request.node.callspec.id == "format 1":
             assert errors.count("\n") == errors.count("(revision 2, not 1)") == 1
+            assert run(f"{JOB} --out new.npz --random-state {whole.seed_}".split()) == 0
+            old, new = whole.forest_, gpu_rf.load("new.npz").forest_
+            assert_same_trees(model.forest_, Forest.join([old.trees(0, 3), new.trees(3, 6)]))
         else:
-            assert errors == ""
-        assert (model.seed_, model.oob_score_) == (whole.seed_, whole.oob_score_)
-        assert_same_trees(model.forest_, whole.forest_)
+            assert (errors, model.oob_score_) == ("", whole.oob_score_)
+            assert_same_trees(model.forest_, whole.forest_)
 
 
 def test_a_checkpoint_keeps_its_trees_under_newer_rules_and_says_so(expected, capsys, monkeypatch):

@@ -92,12 +92,12 @@ KERNEL(128)
 sum_tree_levels(Rules rules, RowScores scores, const Code* __restrict__ codes,
                 const u32* __restrict__ n_codes, const u64* __restrict__ entries,
                 const u32* __restrict__ chunk_starts, u32 n_chunks,
-                const u32* __restrict__ features, u64* sums) {
+                const u32* __restrict__ features, u32 n_features, u64* sums) {
   __shared__ Workspace workspaces[MAX_WARPS];
   const u64 warp = thread_in_grid() / WARP_SIZE;
-  const u32 chunk = u32(warp / rules.n_categorical);
-  if (chunk >= n_chunks) return;
-  const u32 feature = features[warp % rules.n_categorical];
+  const u32 chunk = u32(warp / n_features);
+  if (chunk >= n_chunks || chunk_starts[chunk] == chunk_starts[chunk + 1]) return;
+  const u32 feature = features[warp % n_features];
   const u32 tree = chunk / divide_up(rules.n_rows, rules.chunk_rows);
   const u64 first_cell = u64(tree) * rules.n_ranks + category_of(feature, rules).first_rank;
   add_rows(workspaces[warp_in_block()], levels_of(feature, tree, codes, n_codes, scores, rules),

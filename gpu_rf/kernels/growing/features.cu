@@ -32,12 +32,13 @@ DEVICE u32 list_varying(u32* own_tried, u32 n_places, const Search& search, cons
 
 // Whether this is the last of `n_warps` to come here. It then sees the others' atomics.
 DEVICE bool arrives_last(u32* n_arrived, u32 n_warps) {
-  if (n_warps > 1) __threadfence();
   __syncwarp();
   if (n_warps == 1) return true;
+  __threadfence();
   const u32 n_before = lane_index() == 0 ? atomicAdd(n_arrived, 1u) : 0;
   if (__shfl_sync(ALL_LANES, n_before, 0) != n_warps - 1) return false;
   __threadfence();
+  __syncwarp();
   return true;
 }
 

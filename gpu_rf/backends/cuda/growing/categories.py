@@ -9,7 +9,7 @@ from gpu_rf.backends.cuda.device import DeviceArray
 from gpu_rf.backends.cuda.growing.frontier import Frontier, Size
 from gpu_rf.backends.cuda.growing.inputs import Bags, GrowthInputs
 from gpu_rf.backends.cuda.shapes import WARP_SIZE
-from gpu_rf.core.arrays import divide_up
+from gpu_rf.core.arrays import divide_up, slices
 from gpu_rf.core.categories import LevelRanker
 from gpu_rf.kernels import constant, kernels_of, new_struct
 
@@ -63,10 +63,13 @@ class LevelOrders:
     def _rank_for_trees(self, ranker: LevelRanker, trees: range, bags: Bags) -> NDArray[np.uint16]:
         device, n_chunks = self.inputs.device, bags.chunk_starts.size - 1
         sums = device.zeros((len(trees), ranker.table_size, LEVEL_SUMS), np.uint64)
-        self._launch(
-            "sum_tree_levels", n_chunks * len(ranker.features), bags.entries, bags.chunk_starts,
-            n_chunks, device.upload(ranker.features), sums,
-        )  # fmt: skip
+        # A grid has under 2**31 blocks.
+        for some in slices(len(ranker.features), max(1, 2**31 // n_chunks)):
+            features = device.upload(ranker.features[some])
+            self._launch(
+                "sum_tree_levels", n_chunks * features.size, bags.entries, bags.chunk_starts,
+                n_chunks, features, features.size, sums,
+            )  # fmt: skip
         return ranker.ranks(trees, device.download(sums))
 
     def _launch(self, name: str, n_warps: int, *args: Any) -> None:
