@@ -4,11 +4,13 @@ from gpu_rf.analysis.displays import (
     InteractionDisplay,
     OOBCurveDisplay,
     OOBImportanceDisplay,
+    OOBSearchDisplay,
     SelectionPathDisplay,
 )
 from gpu_rf.analysis.importance import oob_permutation_importance
 from gpu_rf.analysis.interactions import interaction_strength
 from gpu_rf.analysis.proximities import outlier_scores, proximities
+from gpu_rf.analysis.search import OOBSearch
 from gpu_rf.analysis.selection import OOBFeatureSelector
 from gpu_rf.analysis.shapley import shap_values
 from gpu_rf.data.parquet import ParquetTable
@@ -27,6 +29,8 @@ __all__ = [
     "OOBCurveDisplay",
     "OOBFeatureSelector",
     "OOBImportanceDisplay",
+    "OOBSearch",
+    "OOBSearchDisplay",
     "ParquetTable",
     "QuantileForestRegressor",
     "RandomForestClassifier",

@@ -19,12 +19,15 @@ from benchmarks.timing.leaf_index import index_outputs
 from gpu_rf.analysis.additive import additive_residuals
 from gpu_rf.backends.cuda.backend import CudaBackend
 from gpu_rf.backends.cuda.device import Device
+from gpu_rf.backends.cuda.encoding.changes import copy_changed
 from gpu_rf.backends.cuda.shapes import LaunchShapes
 from gpu_rf.backends.interface import Backend
 from gpu_rf.backends.numpy.backend import NumpyBackend
+from gpu_rf.core import changes as on_host
 from gpu_rf.core.held_out import Groups, HeldOut, Loss, carry
 from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.forest import Forest
+from gpu_rf.training.prunings import NodeValues, Pruning, RulePrunings
 
 N_ROWS = 700
 # Lowered, so that these few rows pass through the kernels for every size of node.
@@ -84,7 +87,17 @@ def check(device: Device) -> bool:
             verdict = f"DIFFERS from NumPy's in {stage}" if stage else "equals NumPy's"
             print(f"{name}: {verdict}", flush=True)
             all_same &= stage is None
-    return all_same
+        return _markers_agree(device) and all_same
+
+
+def _markers_agree(device: Device) -> bool:
+    X = np.arange(600, dtype=np.int32).reshape(-1, 3) % 7
+    markers = [(np.array([0.0, 5.0]), np.array([True, False, False]))]
+    changes = on_host.Changes(markers, {2: np.arange(len(X), dtype=np.float32)})
+    changed = device.download(copy_changed(device, device.upload(X), changes))
+    is_same = _is_same(changed, on_host.copy_changed(X, changes))
+    print("markers:", "equals NumPy's" if is_same else "DIFFERS from NumPy's", flush=True)
+    return is_same
 
 
 def _fit(X: NDArray[Any], y: NDArray[Any], **params: Any) -> BackendFit:
@@ -122,6 +135,11 @@ def _out_of_bag_results(backend: Backend, forest: Forest, fit: BackendFit) -> Re
     tally = codes.tally(held_out, "soft")
     yield "out-of-bag scores", tally.add(forest, 0)
     yield "out-of-bag predictions", tally.predictions()
+
+    tighter = [Pruning(max_depth=2).on(fit.rules), Pruning(min_samples_split=9).on(fit.rules)]
+    pruned = codes.pruned_tally(held_out, RulePrunings(tighter, NodeValues(held_out, "soft")))
+    pruned.add(forest, 0)
+    yield from (("the prunings' totals", pruned.totals(index)) for index in (0, 1))
 
     groups = Groups.alone(features, forest.n_features)
     loss = Loss.MISMATCH if forest.n_classes else Loss.SQUARED_ERROR

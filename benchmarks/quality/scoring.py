@@ -14,17 +14,20 @@ from benchmarks.datasets.dataset import Dataset
 from benchmarks.datasets.table_data import split_again
 from benchmarks.timing.libraries import LIBRARIES, OURS, REFERENCE, Library, Settings
 from benchmarks.timing.results import write_json
+from gpu_rf import OOBSearch
 
 
 @dataclass(frozen=True)
 class Entrant:
     library: Library
     encoding: str = "ordinal"
+    is_tuned: bool = False  # by `OOBSearch` with its default grid
 
 
 ENTRANTS = {
     OURS: Entrant(LIBRARIES[OURS]),
     REFERENCE: Entrant(LIBRARIES[REFERENCE]),
+    "tuned": Entrant(LIBRARIES[OURS], is_tuned=True),
     "one-hot": Entrant(LIBRARIES[REFERENCE], "one-hot"),
     "ydf": Entrant(LIBRARIES["ydf"]),
     "intelex": Entrant(LIBRARIES["intelex"]),
@@ -48,7 +51,7 @@ class Scorer:
     def errors(self, entrant: str, table: str, data: Dataset) -> list[float]:
         errors: list[float] = []
         # gpu-rf is always fitted, since a checkout changes without a new version.
-        if entrant != OURS:
+        if ENTRANTS[entrant].library.name != OURS:
             version = ENTRANTS[entrant].library.version
             digest = joblib.hash((_contents(data), self.settings.params))
             errors = self.saved.errors.setdefault(f"{table}, {entrant} {version}, {digest}", [])
@@ -64,8 +67,9 @@ class Scorer:
     def _error(self, entrant: Entrant, data: Dataset, rng: np.random.Generator) -> float:
         params = {**self.settings.params, "random_state": int(rng.integers(2**31))}
         settings = replace(self.settings, params=params, encoding=entrant.encoding)
-        model = entrant.library.build(data, settings).fit(data.X_train, data.y_train)
-        return squared_error(model, data)
+        model = entrant.library.build(data, settings)
+        model = OOBSearch(model) if entrant.is_tuned else model
+        return squared_error(model.fit(data.X_train, data.y_train), data)
 
 
 def squared_error(model: Any, data: Dataset) -> float:

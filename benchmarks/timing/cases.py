@@ -11,6 +11,7 @@ from benchmarks.datasets.synthetic_data import classification, higgs_shape, regr
 from benchmarks.datasets.table_data import categories, numeric_frame, sparse_counts
 from benchmarks.timing.leaf_index import PROXIMITIES, QUANTILES
 from benchmarks.timing.out_of_bag import OUT_OF_BAG
+from benchmarks.timing.search import SEARCH
 from benchmarks.timing.shapley import SHAP
 
 
@@ -80,6 +81,11 @@ def _out_of_bag(n_rows: int, n_trees: int) -> Iterator[Case]:
         )
 
 
+def _search(n_rows: int, n_trees: int, libraries: tuple[str, ...]) -> Iterator[Case]:
+    data, params = higgs_shape(n_rows, n_test=n_rows // 10), {"max_features": 10}
+    yield Case("search", data, params, n_trees, libraries=libraries, operations=SEARCH)
+
+
 def _shap(n_rows: int, n_trees: int) -> Iterator[Case]:
     ten_classes = classification(n_rows, 50, 1000, n_informative=25, n_classes=10)
     for name, data, depth, trees in (
@@ -122,6 +128,7 @@ SUITES: dict[str, list[Case]] = {
         *_features(
             _options(100_000, n_trees=20, few_peer_trees=False),
             _out_of_bag(200_000, n_trees=20),
+            _search(5_000, n_trees=20, libraries=("gpu-rf", "scikit-learn")),
             _shap(20_000, n_trees=10),
             _leaf_index(50_000, n_trees=20, few_peer_trees=False),
         ),
@@ -142,6 +149,7 @@ SUITES: dict[str, list[Case]] = {
         *_features(
             _options(1_000_000, n_trees=100, few_peer_trees=True),
             _out_of_bag(1_000_000, n_trees=100),
+            _search(1_000_000, n_trees=100, libraries=("gpu-rf",)),
             _shap(50_000, n_trees=100),
             _leaf_index(1_000_000, n_trees=100, few_peer_trees=True),
         ),

@@ -10,6 +10,7 @@ from benchmarks.timing.libraries import OURS, REFERENCE
 from benchmarks.timing.machine import is_stand_in
 from benchmarks.timing.out_of_bag import IMPORTANCE, SCORED_FIT
 from benchmarks.timing.results import FIT, PREDICT, PREDICT_ONE, READY, Measurement, Results
+from benchmarks.timing.search import TUNING
 
 Verdict = Literal["met", "missed", "unmeasured"]
 TARGET_CARD = "H100"
@@ -39,6 +40,7 @@ CPU_SPEEDUPS = {
     ("continuous", PREDICT): 1.0,
     ("covertype", PREDICT): 1.0,
     ("continuous", PREDICT_ONE): 3.0,
+    ("search", TUNING): 20.0,
 }
 CPU_BYTES_PER_THREAD = 200e6
 # In both suites: the most plain fits that an operation may cost.
@@ -46,6 +48,7 @@ FITS = {
     ("oob-mnist", SCORED_FIT): 1.15,
     ("oob-higgs-shape", SCORED_FIT): 1.15,
     ("oob-mnist", IMPORTANCE): 2.0,
+    ("search", TUNING): 4.0,
 }
 
 

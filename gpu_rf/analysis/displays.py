@@ -18,6 +18,8 @@ from gpu_rf.analysis.training_data import feature_names
 
 # A map's colours reach at least this strength, so that one of pure noise looks blank.
 LEAST_COLOUR_RANGE = 0.02
+# Marks a winner.
+_RING = {"s": 120, "facecolors": "none", "edgecolors": "C3", "linewidths": 1.5, "zorder": 3}
 
 
 class _Display:
@@ -118,13 +120,51 @@ class SelectionPathDisplay(_Display):
         ax = self._axes(ax)
         (self.line_,) = ax.plot(self.n_features, self.errors, **{"marker": "."} | kwargs)
         size, error = self.n_features[self.best_round], self.errors[self.best_round]
-        ring = {"s": 120, "facecolors": "none", "edgecolors": "C3", "linewidths": 1.5, "zorder": 3}
-        ax.scatter(size, error, label=f"Kept: {size} of {self.n_features.max()}", **ring)
+        ax.scatter(size, error, label=f"Kept: {size} of {self.n_features.max()}", **_RING)
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:,g}")
         ax.set(xlabel="Features", ylabel="Out-of-bag error")
         ax.grid(alpha=0.3)
         ax.legend()
+        return self
+
+
+class OOBSearchDisplay(_Display):
+    """Each setting's score against one parameter, with a line for each choice of the others."""
+
+    def __init__(
+        self, params: Sequence[dict[str, Any]], scores: ArrayLike, score_name: str = "score"
+    ) -> None:
+        self.params, self.scores, self.score_name = params, np.asarray(scores), score_name
+
+    @classmethod
+    def from_estimator(cls, search: Any, *, ax: Any = None, **kwargs: Any) -> Self:
+        check_is_fitted(search)
+        results = search.results_
+        return cls(results["params"], results["score"], search.score_name_).plot(ax, **kwargs)
+
+    def plot(self, ax: Any = None, *, along: str | None = None, **kwargs: Any) -> Self:
+        """`along` is the parameter on the axis: by default, the one with the most values."""
+        texts = [{name: repr(value) for name, value in own.items()} for own in self.params]
+        values = {
+            name: {t.get(name, "as given"): None for t in texts} for own in texts for name in own
+        }
+        along = along or max(values, key=lambda name: len(values[name]), default="")
+        if along not in values:
+            raise ValueError(f"The search did not vary {along or 'any parameter'}.")
+        ticks, ax = list(values[along]), self._axes(ax)
+        places = np.array([ticks.index(own.get(along, "as given")) for own in texts])
+        others = np.array([", ".join(f"{k}={t[k]}" for k in t if k != along) for t in texts])
+        self.lines_ = []
+        for label in dict.fromkeys(others):
+            line = places[others == label], self.scores[others == label]
+            self.lines_ += ax.plot(*line, **{"marker": ".", "label": label} | kwargs)
+        best = np.nanargmax(self.scores)
+        ax.scatter(places[best], self.scores[best], label="Best (optimistic)", **_RING)
+        ax.set_xticks(range(len(ticks)), ticks)
+        ax.set(xlabel=along, ylabel=f"Out-of-bag {self.score_name}")
+        ax.grid(alpha=0.3)
+        ax.legend(fontsize="small")
         return self
 
 

@@ -106,6 +106,34 @@ class Tally(Protocol):
         """(rows, classes) shares or (rows, outputs) means, on the host. NaN where no tree voted."""
 
 
+class Prunings(Protocol):
+    """Up to 32 ways to cut the branches of the same trees."""
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether `stops` needs, by node, the distinct rows of the bag in each leaf."""
+
+    @property
+    def n_values(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def stops(self, forest: Forest, leaf_rows: NDArray[Any] | None) -> NDArray[Any]:
+        """Per node, uint32: a bit for each pruning that has it as a leaf."""
+
+    def values(self, forest: Forest) -> NDArray[Any]:
+        """(nodes, n_values) uint32: what each node gives a row, as a leaf."""
+
+
+class PrunedTally(Protocol):
+    """Each training row's sums, under each pruning, over the trees that left it out."""
+
+    def add(self, part: Forest, first_tree: int) -> None: ...
+
+    def totals(self, pruning: int) -> NDArray[Any]:
+        """(rows, n_values) int64, on the host."""
+
+
 class Shuffler(Protocol):
     """Shuffles groups of features among each tree's left-out rows that are scored.
 
@@ -180,6 +208,8 @@ class Codes(Protocol):
         self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
     ) -> Shuffler:
         """Prepare to shuffle. Losses are against `row_values`: (rows, outputs or classes) int32."""
+
+    def pruned_tally(self, held_out: HeldOut, prunings: Prunings) -> PrunedTally: ...
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals: ...
 

@@ -18,6 +18,8 @@ from gpu_rf.backends.interface import (
     LeafIndex,
     Matrix,
     Predictor,
+    PrunedTally,
+    Prunings,
     Residuals,
     Shuffler,
     Tally,
@@ -72,6 +74,9 @@ class CopiedCodes:
         self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
     ) -> Shuffler:
         return self.copies[0].shuffler(held_out, groups, loss, row_values)
+
+    def pruned_tally(self, held_out: HeldOut, prunings: Prunings) -> PrunedTally:
+        return self.copies[0].pruned_tally(held_out, prunings)
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
         return self.copies[0].residuals(held_out, start)

@@ -1,6 +1,7 @@
 """The votes that a classifier's leaves cast. docs/algorithm.md defines them."""
 
-from typing import Literal
+from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,3 +47,10 @@ def cast_votes(
     top = np.maximum.reduceat(weights << 16 | ~classes, firsts)
     votes = vote_of(totals if voting == "hard" else top >> 16, totals)
     return np.full_like(counts, forest.n_outputs), ~top.astype(np.uint16), votes
+
+
+def share_votes(totals: NDArray[Any], starts: NDArray[np.int64], out: NDArray[np.float64]) -> None:
+    """Divide (rows, classes) `totals` by the sum of each output's, whose classes `starts` gives."""
+    for start, end in pairwise(starts):
+        own = totals[:, start:end]
+        np.divide(own, np.einsum("rc->r", own)[:, None], out[:, start:end])

@@ -1,7 +1,8 @@
 """A cluster as a source of trees. Its workers share out the trees, and one of them scores them."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from gpu_rf.dask.worker_fit import WorkerFit
 from gpu_rf.forest import Forest
 from gpu_rf.training.pace import Pace, now
 from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.prunings import Pruning
+from gpu_rf.training.scorers import Scoring
 from gpu_rf.training.scoring import Scores
 
 # The most that a lost worker, or a job that is stopped, has to grow again.
@@ -106,6 +109,21 @@ class ClusterSource:
     def scorer(self, n_kept: int) -> "_ClusterScorer":
         ends = self._recipe.validation.window_ends(range(n_kept, self._recipe.n_trees))
         return _ClusterScorer(self, n_kept, ends)
+
+    def replanned(self, recipe: Recipe) -> "ClusterSource":
+        recipe = replace(recipe, placement=self._recipe.placement)
+        worker_fit = submit(
+            self._client, WorkerFit.replanned, self._worker_fit, place(self._client, recipe)
+        )
+        return ClusterSource(self._client, recipe, worker_fit)
+
+    def score_prunings(
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+    ) -> list[float]:
+        arguments = (place(self._client, value) for value in (forest, settings, scoring))
+        scores: list[float] = self.submit_to_lead(WorkerFit.score_prunings, *arguments).result()
+        self.release()
+        return scores
 
     def on_cluster(self, part: Forest) -> Future:
         """The future of a part. One that has just grown is on its worker, and any other is sent."""

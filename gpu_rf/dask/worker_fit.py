@@ -1,7 +1,7 @@
 """What each worker holds during a fit, and the tasks that run on it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +16,8 @@ from gpu_rf.dask.allocator import reusing_memory
 from gpu_rf.dask.tasks import worker_backend
 from gpu_rf.forest import Forest
 from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.prunings import Pruning
+from gpu_rf.training.scorers import Scoring
 from gpu_rf.training.scoring import Scorer, Scores
 from gpu_rf.training.sources import LocalSource
 
@@ -65,6 +67,15 @@ class WorkerFit:
     def scores(self, n_kept: int, parts: list[Forest], by_row: bool = True) -> Scores:
         with self._working() as source:
             return self._scorer_after(source, n_kept, parts).scores(by_row)
+
+    def replanned(self, recipe: Recipe) -> "WorkerFit":
+        return WorkerFit(recipe, recipe.replan(self.plan, self.plan.schema), self.codes)
+
+    def score_prunings(
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+    ) -> list[float]:
+        with self._working() as source:
+            return source.score_prunings(forest, settings, scoring)
 
     @gives_back_memory
     def unload(self) -> None:

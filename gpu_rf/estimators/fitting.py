@@ -4,6 +4,7 @@ parameters --recipe_of--> Recipe --train--> Fit --adopt_fit--> fitted attributes
                                             Fit <---fit_of---- fitted attributes
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -29,6 +30,7 @@ from gpu_rf.training.parameters import (
 )
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.scoring import Scores
+from gpu_rf.training.sources import TreeSource
 from gpu_rf.training.trainer import Fit, Progress, TreeStore, train
 from gpu_rf.training.validation import Validation
 
@@ -57,6 +59,13 @@ def fit_estimator(
         estimator._predictors.release()  # The fit may need their memory.
     with estimator._open_source(recipe, X, y, sample_weight) as (source, matrix):
         adopt_fit(estimator, train(recipe, source, earlier, checkpoint, progress, by_row), matrix)
+
+
+def open_source(
+    estimator: Any, recipe: Recipe, *data: Any
+) -> AbstractContextManager[tuple[TreeSource, Matrix]]:
+    """Check and bin the arguments of `fit`, here or on the estimator's cluster."""
+    return estimator._open_source(recipe, *data)
 
 
 def recipe_of(estimator: Any, earlier: Fit | None = None) -> Recipe:

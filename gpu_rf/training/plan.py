@@ -141,6 +141,8 @@ class Recipe:
 
     def replan(self, plan: Plan, schema: Schema) -> Plan:
         """A plan for other columns, with `plan`'s rows and targets and this recipe's rules."""
+        if self.criterion is Criterion.POISSON:
+            check_counts(plan.targets, plan.weights)
         rules = self._rules(schema, plan.classes, plan.targets, plan.weights)
         return replace(plan, schema=schema, rules=rules)
 

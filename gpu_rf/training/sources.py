@@ -1,8 +1,8 @@
 """Where a fit's trees come from. This process is one source, and gpu_rf.dask has another."""
 
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -15,6 +15,8 @@ from gpu_rf.training.chunked_scoring import ChunkedScorer, needs_chunks
 from gpu_rf.training.growth import grow_batches
 from gpu_rf.training.pace import Pace
 from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.prunings import Pruning, score_prunings
+from gpu_rf.training.scorers import Scoring
 from gpu_rf.training.scoring import OutOfBagScorer, Scorer
 
 
@@ -37,6 +39,14 @@ class TreeSource(Protocol):
 
     def scorer(self, n_kept: int) -> Scorer:
         """A scorer that stops no fit before `n_kept` trees. It may raise `NeverOutOfBagError`."""
+
+    def replanned(self, recipe: Recipe) -> "TreeSource":
+        """A source of another recipe's trees, from the same codes, targets and weights."""
+
+    def score_prunings(
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+    ) -> list[float]:
+        """The out-of-bag score of each pruning and number of trees that this source grew."""
 
     def release(self) -> None:
         """Free the memory that growth needed. What follows a fit may need it to predict."""
@@ -66,6 +76,14 @@ class LocalSource:
     def scorer(self, n_kept: int) -> Scorer:
         kind = ChunkedScorer if needs_chunks(self.recipe, self.plan) else OutOfBagScorer
         return kind(self.recipe, self.plan, self.codes, n_kept)
+
+    def replanned(self, recipe: Recipe) -> "LocalSource":
+        return replace(self, recipe=recipe, plan=recipe.replan(self.plan, self.plan.schema))
+
+    def score_prunings(
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+    ) -> list[float]:
+        return score_prunings(self.codes, self.plan, forest, settings, self.recipe.voting, scoring)
 
     def release(self) -> None:
         vars(self).pop("_grower", None)

@@ -16,12 +16,13 @@ from gpu_rf.backends.cuda.growing.memory import MemoryNeed
 from gpu_rf.backends.cuda.growing.sampling import ResidentInputs
 from gpu_rf.backends.cuda.growing.streaming import StreamedInputs, UploadedRows
 from gpu_rf.backends.cuda.out_of_bag.held_out import DeviceFit, trees_at_once
+from gpu_rf.backends.cuda.out_of_bag.pruned_tally import CudaPrunedTally
 from gpu_rf.backends.cuda.out_of_bag.residuals import CudaResiduals
 from gpu_rf.backends.cuda.out_of_bag.shuffling import CudaShuffler
 from gpu_rf.backends.cuda.out_of_bag.streamed_tally import StreamedTally, tally_bytes_per_row
 from gpu_rf.backends.cuda.out_of_bag.tally import CudaTally
 from gpu_rf.backends.cuda.shapes import LaunchShapes
-from gpu_rf.backends.interface import Residuals, Shuffler, Tally
+from gpu_rf.backends.interface import PrunedTally, Prunings, Residuals, Shuffler, Tally
 from gpu_rf.backends.numpy.backend import NumpyCodes
 from gpu_rf.core.held_out import Groups, HeldOut, Loss
 from gpu_rf.core.host_codes import HostCodes
@@ -76,6 +77,12 @@ class ResidentCodes:
         self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
     ) -> Shuffler:
         return CudaShuffler(self._fit(held_out, row_values), groups, loss)
+
+    @needing_room("the out-of-bag votes")
+    def pruned_tally(self, held_out: HeldOut, prunings: Prunings) -> PrunedTally:
+        if 3 * 8 * held_out.n_rows * len(prunings) * prunings.n_values > self.device.free_memory():
+            return self.streamed().pruned_tally(held_out, prunings)
+        return CudaPrunedTally(self._fit(held_out, held_out.row_values), prunings)
 
     @needing_room("the residuals")
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from gpu_rf.backends.interface import Grower, Matrix, Predictor, Tally
+from gpu_rf.backends.interface import Grower, Matrix, Predictor, PrunedTally, Prunings, Tally
 from gpu_rf.backends.numpy.analysis.leaf_index import NumpyLeafIndex, find_leaves
 from gpu_rf.backends.numpy.analysis.shapley import NumpyExplainer
 from gpu_rf.backends.numpy.encoding.binning import encode, encode_against, summarise_matrix
 from gpu_rf.backends.numpy.encoding.codes import fingerprint
 from gpu_rf.backends.numpy.encoding.sparse_binning import encode_sparse
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
+from gpu_rf.backends.numpy.out_of_bag.pruned_tally import NumpyPrunedTally
 from gpu_rf.backends.numpy.out_of_bag.residuals import NumpyResiduals
 from gpu_rf.backends.numpy.out_of_bag.shuffling import NumpyShuffler
 from gpu_rf.backends.numpy.out_of_bag.tally import MeanTally, VoteTally
@@ -62,6 +63,9 @@ class NumpyCodes:
         self, held_out: HeldOut, groups: Groups, loss: Loss, row_values: NDArray[Any]
     ) -> NumpyShuffler:
         return NumpyShuffler(self.codes, held_out, self.n_threads, groups, loss, row_values)
+
+    def pruned_tally(self, held_out: HeldOut, prunings: Prunings) -> PrunedTally:
+        return NumpyPrunedTally(self.codes, held_out, self.n_threads, prunings)
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> NumpyResiduals:
         return NumpyResiduals(self.codes, held_out, start)

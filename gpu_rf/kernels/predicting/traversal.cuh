@@ -42,6 +42,12 @@ struct PackedForest {
     return (key >= split.payload) & !sent_left;
   }
 
+  // The child that a walker at a split goes on to.
+  DEVICE u32 child_of(Walker<Key> walker, Key key) const {
+    return walker.index + u32(walker.node.word >> (feature_bits + 1)) +
+           goes_right(walker.node, key);
+  }
+
   // Take each walker to its leaf. They step in turn, so that their loads are in flight together.
   // `load(walker, feature)` reads a value, and `to_key(walker, feature, loaded, payload)` its key.
   // The two are apart because the compiler moves no load above an earlier branch. A walker
@@ -65,8 +71,7 @@ struct PackedForest {
       for (u32 i = 0; i < N; ++i) {
         const Node<Key> node = walkers[i].node;
         const Key payload = node.is_leaf() ? Keys<Key>::SIGN : node.payload;
-        const bool is_right = goes_right(node, to_key(i, feature_of(words[i]), loaded[i], payload));
-        const u32 child = walkers[i].index + u32(words[i] >> (feature_bits + 1)) + is_right;
+        const u32 child = child_of(walkers[i], to_key(i, feature_of(words[i]), loaded[i], payload));
         if (!node.is_leaf()) walkers[i] = start_at(child);
       }
     }

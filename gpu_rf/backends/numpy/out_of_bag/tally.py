@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS, empty_sums, mean_of
-from gpu_rf.backends.numpy.predicting.voting import share_votes
 from gpu_rf.core.arrays import Ints, slices
 from gpu_rf.core.held_out import HeldOut, limbs
 from gpu_rf.core.host_codes import HostCodes
-from gpu_rf.core.votes import Voting, cast_votes
+from gpu_rf.core.votes import Voting, cast_votes, share_votes
 from gpu_rf.forest import Forest
 
 VOTES_AT_ONCE = 2**20

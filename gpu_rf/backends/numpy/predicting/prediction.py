@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.predicting.traversal import BlockReader, pack_nodes, walk
-from gpu_rf.backends.numpy.predicting.voting import LeafVotes, share_votes
+from gpu_rf.backends.numpy.predicting.voting import LeafVotes
 from gpu_rf.backends.numpy.threads import for_each
 from gpu_rf.core.arrays import divide_up, even_size, slices
 from gpu_rf.core.outputs import class_starts, output_axis
-from gpu_rf.core.votes import Voting
+from gpu_rf.core.votes import Voting, share_votes
 from gpu_rf.forest import Forest
 
 # The pairs of a row and a tree that walk together: few enough to stay in cache, and enough that

@@ -1,8 +1,5 @@
 """Sums of the votes that a classifier's leaves cast. docs/algorithm.md defines them."""
 
-from itertools import pairwise
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,13 +11,6 @@ from gpu_rf.forest import Forest
 _DENSE_CELLS_PER_VOTE = 8
 # The most votes to gather at once, unless one tree casts more.
 _GATHERED_VOTES = 2**19
-
-
-def share_votes(totals: NDArray[Any], starts: NDArray[np.int64], out: NDArray[np.float64]) -> None:
-    """Divide (rows, classes) `totals` by the sum of each output's, whose classes `starts` gives."""
-    for start, end in pairwise(starts):
-        own = totals[:, start:end]
-        np.divide(own, np.einsum("rc->r", own)[:, None], out[:, start:end])
 
 
 class LeafVotes:

@@ -1,0 +1,165 @@
+"""Score, from one growth, every setting that only prunes its trees.
+
+A node's split depends on its path alone. So a tree that is grown under tighter limits is the full
+tree with some branches cut, and one walk of a left-out row passes its leaf under each of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_rf.backends.interface import Codes
+from gpu_rf.core.arrays import Floats, Ints, Mask, slices
+from gpu_rf.core.held_out import HeldOut
+from gpu_rf.core.rules import GrowthRules
+from gpu_rf.core.votes import WHOLE_VOTE, Voting, share_votes
+from gpu_rf.forest import Forest
+from gpu_rf.training.plan import Plan
+from gpu_rf.training.pruning import best_first_splits, worthwhile_splits
+from gpu_rf.training.scorers import Scoring
+
+# A node has a bit for each pruning of a walk.
+MOST_AT_ONCE = 32
+# Prunings whose totals would pass this take further walks.
+TOTALS_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """The fields of `GrowthRules` that only cut branches. The defaults cut none."""
+
+    max_depth: int | None = None
+    min_samples_split: int = 2
+    min_impurity_decrease: float = 0.0
+    max_leaf_nodes: int | None = None
+    ccp_alpha: float = 0.0
+
+    @classmethod
+    def of(cls, rules: GrowthRules) -> Self:
+        return cls(**{name: getattr(rules, name) for name in vars(cls())})
+
+    @classmethod
+    def loosest(cls, prunings: Sequence[Self]) -> Self:
+        """The tightest limits whose trees can still be pruned to each of these."""
+        depths = [pruning.max_depth for pruning in prunings]
+        return cls(
+            max_depth=None if None in depths else max(filter(None, depths)),
+            min_samples_split=min(pruning.min_samples_split for pruning in prunings),
+            min_impurity_decrease=min(pruning.min_impurity_decrease for pruning in prunings),
+        )
+
+    def on(self, rules: GrowthRules) -> GrowthRules:
+        return replace(rules, **vars(self))
+
+
+def score_prunings(
+    codes: Codes,
+    plan: Plan,
+    forest: Forest,
+    settings: Sequence[tuple[Pruning, int]],
+    voting: Voting,
+    scoring: Scoring,
+) -> list[float]:
+    """The out-of-bag score of each setting: a pruning of the forest, and a number of its trees."""
+    held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+    distinct = list(dict.fromkeys(pruning for pruning, _ in settings))
+    values = NodeValues(held_out, voting)
+    bytes_each = 8 * plan.n_rows * values.count
+    scores = {}
+    for some in slices(len(distinct), min(max(TOTALS_BYTES // bytes_each, 1), MOST_AT_ONCE)):
+        own = distinct[some]
+        tally = codes.pruned_tally(held_out, RulePrunings([p.on(plan.rules) for p in own], values))
+        n_added = 0
+        for pruning, n_trees in sorted((s for s in settings if s[0] in own), key=lambda s: s[1]):
+            while n_added < n_trees:
+                part = forest.trees(n_added, min(n_added + codes.trees_at_once(forest), n_trees))
+                tally.add(part, n_added)
+                n_added += part.n_trees
+            predictions = values.predictions(tally.totals(own.index(pruning)))
+            scores[pruning, n_trees] = scoring.score(plan, predictions)
+        del tally  # Before the next one is made.
+    return [scores[setting] for setting in settings]
+
+
+class NodeValues:
+    """What any node would give a row as a leaf, in integers.
+
+    A classifier's are its votes. A regressor's are its means in steps, and a 1 to count the trees.
+    """
+
+    def __init__(self, held_out: HeldOut, voting: Voting) -> None:
+        self._held_out, self._voting = held_out, voting
+        self.count = held_out.n_classes or held_out.n_outputs + 1
+
+    def of(self, forest: Forest) -> NDArray[np.uint32]:
+        if not forest.n_classes:
+            steps = self._held_out.steps(forest.node_means()).astype(np.uint32)
+            return np.pad(steps, ((0, 0), (0, 1)), constant_values=1)
+        weights, total = forest.node_class_weights(), forest.weight[:, None]
+        if self._voting != "soft":
+            tops = self._held_out.top_classes(weights) + self._held_out.class_starts[:-1]
+            cast = total if self._voting == "hard" else np.take_along_axis(weights, tops, axis=1)
+            weights = np.zeros_like(weights)
+            np.put_along_axis(weights, tops, cast, axis=1)
+        weights *= WHOLE_VOTE / total
+        return np.rint(weights, out=weights).astype(np.uint32)
+
+    def predictions(self, totals: Ints) -> Floats:
+        """From the rows' sums of values, what `Tally.predictions` would give."""
+        held_out = self._held_out
+        with np.errstate(invalid="ignore"):
+            if not held_out.n_classes:
+                return np.asarray(held_out.lows + totals[:, :-1] / totals[:, -1:] / held_out.scales)
+            share_votes(totals, held_out.class_starts, shares := np.empty(totals.shape))
+        return shares
+
+
+class RulePrunings:
+    """A backend's `Prunings`, with the rules of each."""
+
+    def __init__(self, all_rules: Sequence[GrowthRules], values: NodeValues) -> None:
+        self._all_rules, self.values, self.n_values = all_rules, values.of, values.count
+        self.needs_rows = any(rules.min_samples_split > 2 for rules in all_rules)
+
+    def __len__(self) -> int:
+        return len(self._all_rules)
+
+    def stops(self, forest: Forest, leaf_rows: NDArray[Any] | None) -> NDArray[np.uint32]:
+        by_depth = forest.splits_by_depth()
+        depth = np.empty(len(forest.feature), np.int32)
+        n_rows = np.full(forest.n_nodes, 2) if leaf_rows is None else leaf_rows.astype(np.int64)
+        for level, (splits, nodes, left) in reversed(list(enumerate(by_depth))):
+            depth[splits] = level
+            if leaf_rows is not None:
+                n_rows[nodes] = n_rows[left] + n_rows[left + 1]
+        splitting, split_rows = np.zeros(len(depth), np.uint32), n_rows[forest.is_split]
+        for bit, rules in enumerate(self._all_rules):
+            splitting |= _wanted_splits(forest, rules, depth, split_rows) * np.uint32(1 << bit)
+
+        stops = np.zeros(forest.n_nodes, np.uint32)
+        stops[forest.roots()] = 2 ** len(self) - 1
+        for splits, nodes, left in by_depth:
+            stops[left] = stops[left + 1] = going_on = stops[nodes] & splitting[splits]
+            stops[nodes] ^= going_on
+        return stops
+
+
+def _wanted_splits(forest: Forest, rules: GrowthRules, depth: NDArray[Any], n_rows: Ints) -> Mask:
+    """Per split: whether a fit under these rules makes it, if it makes its ancestors."""
+    wanted = n_rows >= rules.min_samples_split
+    if rules.max_depth is not None:
+        wanted &= depth < rules.max_depth
+    if rules.min_impurity_decrease:
+        root_weight = forest.weight[forest.roots()].repeat(forest.tree_size // 2)
+        wanted &= forest.gain >= rules.min_gain_per_weight * root_weight
+    # As in `finish`, each of these sees only the splits that are left. No real gain is negative.
+    if rules.max_leaf_nodes is not None:
+        left = replace(forest, gain=np.where(wanted, forest.gain, -1))
+        wanted &= best_first_splits(left, rules.max_leaf_nodes - 1)
+    if rules.ccp_alpha:
+        left = replace(forest, gain=np.where(wanted, forest.gain, -np.inf))
+        wanted &= worthwhile_splits(left, rules.ccp_alpha)
+    return wanted
