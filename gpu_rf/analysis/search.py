@@ -65,10 +65,11 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         It gives the parameters that the grid leaves alone.
     param_grid : dict or list of dicts, default=None
         The values to try, as for `GridSearchCV`. By default, four doublings of `max_features`
-        around the forest's own, and eight of `min_samples_split` from its own.
+        around the forest's own, eight of `min_samples_split` from its own and, with the default
+        `scoring` and bags, `max_samples=2.0`.
     scoring : str or scorer, default=None
         A scikit-learn scorer or its name. By default, the squared error of the probabilities or
-        of the predictions.
+        of the predictions, less the part that comes of a row being left out of only some trees.
 
     Attributes
     ----------
@@ -94,7 +95,8 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Score every setting, and fit the best. The arguments are those of the forest's `fit`."""
         require_forest(self.forest)
-        scoring = Scoring.checked(self.scoring, is_classifier(self.forest))
+        checked = Scoring.checked(self.scoring, is_classifier(self.forest))
+        scoring = None if self.scoring is None else checked
         base = clone(self.forest).set_params(oob_score=False, warm_start=False)
         base.set_params(random_state=recipe_of(base).seed)
         settings = [{}] if self.param_grid is None else _checked_settings(base, self.param_grid)
@@ -105,7 +107,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             first = _with(base, settings[places[0]])
             with open_source(first, recipe_of(first), X, y, sample_weight) as (source, matrix):
                 if self.param_grid is None:
-                    settings = _checked_settings(base, default_grid(source.plan))
+                    settings = _checked_settings(base, _default_grid(base, source.plan, scoring))
                     places = list(range(len(settings)))
                 recipes = {place: recipe_of(_with(base, settings[place])) for place in places}
                 grown = None
@@ -121,7 +123,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(NO_ROW_LEFT_OUT)
 
         self.best_index_, self.best_params_ = best, dict(settings[best])
-        self.best_estimator_, self.score_name_ = winner, scoring.name
+        self.best_estimator_, self.score_name_ = winner, checked.name
         self.results_ = _results(settings, np.array([scores[at] for at in sorted(scores)]))
         return self
 
@@ -148,12 +150,16 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         return deepcopy(get_tags(self.forest))
 
 
-def default_grid(plan: Plan) -> dict[str, list[int]]:
+def _default_grid(forest: BaseForest, plan: Plan, scoring: Scoring | None) -> dict[str, list[Any]]:
     """Doublings from the forest's own settings. No growth tries over four times its features."""
     own, n_features = plan.rules.max_features, plan.schema.n_features
     counts = {min(max(round(own * 2.0**step), 1), n_features) for step in range(-3, 3)}
     sizes = [plan.rules.min_samples_split * 2**step for step in range(N_TREE_SIZES)]
-    return {"max_features": sorted(counts)[-N_FEATURE_COUNTS:], "min_samples_split": sizes}
+    grid: dict[str, list[Any]] = {"max_features": sorted(counts)[-N_FEATURE_COUNTS:]}
+    # Only the default score allows for a larger bag leaving each row out of fewer trees.
+    if scoring is None and forest.max_samples is None:
+        grid["max_samples"] = [None, 2.0]
+    return grid | {"min_samples_split": sizes}
 
 
 def _checked_settings(base: BaseForest, param_grid: Any) -> list[Setting]:
@@ -169,7 +175,7 @@ def _checked_settings(base: BaseForest, param_grid: Any) -> list[Setting]:
 
 
 def _grow_and_score(
-    source: TreeSource, recipes: Mapping[int, Recipe], scoring: Scoring
+    source: TreeSource, recipes: Mapping[int, Recipe], scoring: Scoring | None
 ) -> Iterator[tuple[dict[int, float], Fit]]:
     """Grow once for the recipes that differ only by a pruning. Yields their scores and the fit."""
     rules = {place: source.replanned(recipe).plan.rules for place, recipe in recipes.items()}

@@ -118,7 +118,7 @@ class ClusterSource:
         return ClusterSource(self._client, recipe, worker_fit)
 
     def score_prunings(
-        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring | None
     ) -> list[float]:
         arguments = (place(self._client, value) for value in (forest, settings, scoring))
         scores: list[float] = self.submit_to_lead(WorkerFit.score_prunings, *arguments).result()

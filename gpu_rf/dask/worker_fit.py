@@ -72,7 +72,7 @@ class WorkerFit:
         return WorkerFit(recipe, recipe.replan(self.plan, self.plan.schema), self.codes)
 
     def score_prunings(
-        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring | None
     ) -> list[float]:
         with self._working() as source:
             return source.score_prunings(forest, settings, scoring)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Codes
 from gpu_rf.core.arrays import Floats, Ints, Mask, slices
-from gpu_rf.core.held_out import HeldOut
+from gpu_rf.core.held_out import STEP_BITS, HeldOut
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.votes import WHOLE_VOTE, Voting, share_votes
 from gpu_rf.forest import Forest
@@ -61,9 +61,13 @@ def score_prunings(
     forest: Forest,
     settings: Sequence[tuple[Pruning, int]],
     voting: Voting,
-    scoring: Scoring,
+    scoring: Scoring | None,
 ) -> list[float]:
-    """The out-of-bag score of each setting: a pruning of the forest, and a number of its trees."""
+    """The out-of-bag score of each setting: a pruning of the forest, and a number of its trees.
+
+    With no `scoring`, it is the negated squared error that all those trees would have together.
+    """
+    scorer = scoring or Scoring.checked(None, bool(plan.classes))
     held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
     distinct = list(dict.fromkeys(pruning for pruning, _ in settings))
     values = NodeValues(held_out, voting)
@@ -78,8 +82,10 @@ def score_prunings(
                 part = forest.trees(n_added, min(n_added + codes.trees_at_once(forest), n_trees))
                 tally.add(part, n_added)
                 n_added += part.n_trees
-            predictions = values.predictions(tally.totals(own.index(pruning)))
-            scores[pruning, n_trees] = scoring.score(plan, predictions)
+            totals = tally.totals(own.index(pruning))
+            scores[pruning, n_trees] = scorer.score(plan, values.predictions(totals))
+            if scoring is None:
+                scores[pruning, n_trees] += values.error_of_few_trees(totals, n_trees)
         del tally  # Before the next one is made.
     return [scores[setting] for setting in settings]
 
@@ -87,34 +93,71 @@ def score_prunings(
 class NodeValues:
     """What any node would give a row as a leaf, in integers.
 
-    A classifier's are its votes. A regressor's are its means in steps, and a 1 to count the trees.
+    First come a classifier's votes or a regressor's means in steps. Then each output's sum of their
+    squares, over `unit`, and last a 1 that counts the trees.
     """
 
     def __init__(self, held_out: HeldOut, voting: Voting) -> None:
         self._held_out, self._voting = held_out, voting
-        self.count = held_out.n_classes or held_out.n_outputs + 1
+        self._n_answers = held_out.n_classes or held_out.n_outputs
+        self.count = self._n_answers + held_out.n_outputs + 1
+        self._unit, self._starts = 2.0**STEP_BITS, np.arange(held_out.n_outputs)
+        if held_out.n_classes:
+            self._unit, self._starts = float(WHOLE_VOTE), held_out.class_starts[:-1]
 
     def of(self, forest: Forest) -> NDArray[np.uint32]:
-        if not forest.n_classes:
-            steps = self._held_out.steps(forest.node_means()).astype(np.uint32)
-            return np.pad(steps, ((0, 0), (0, 1)), constant_values=1)
+        if forest.n_classes:
+            answers = self._votes(forest)
+        else:
+            answers = self._held_out.steps(forest.node_means()).astype(np.float64)
+        values = np.ones((forest.n_nodes, self.count), np.uint32)
+        values[:, : self._n_answers] = answers
+        values[:, self._n_answers : -1] = np.rint(self._squares(answers) / self._unit)
+        return values
+
+    def predictions(self, totals: Ints) -> Floats:
+        """From the rows' sums of values, what `Tally.predictions` would give."""
+        held_out, sums = self._held_out, totals[:, : self._n_answers]
+        with np.errstate(invalid="ignore"):
+            if not held_out.n_classes:
+                return np.asarray(held_out.lows + sums / totals[:, -1:] / held_out.scales)
+            share_votes(sums, held_out.class_starts, shares := np.empty(sums.shape))
+        return shares
+
+    def error_of_few_trees(self, totals: Ints, n_trees: int) -> float:
+        """The squared error that comes of averaging only the trees that left a row out.
+
+        A mean of m trees errs by their variance over m. Without this, a setting with noisier trees
+        or larger bags would look worse than it is.
+        """
+        held_out = self._held_out
+        totals = held_out.scored(totals)
+        counts = totals[:, -1:].astype(np.float64)
+        if not (has_spread := counts[:, 0] > 1).any():
+            return 0.0
+        own, m = totals[has_spread].astype(np.float64), counts[has_spread]
+        squares = own[:, self._n_answers : -1] * self._unit
+        variance = np.maximum(squares - self._squares(own[:, : self._n_answers]) / m, 0) / (m - 1)
+        excess = (variance * (1 / m - 1 / n_trees)).sum(axis=0)
+        excess += variance.mean(axis=0) * (1 - 1 / n_trees) * np.count_nonzero(counts == 1)
+        excess /= np.count_nonzero(counts)
+        if held_out.n_classes:
+            return float(excess.mean() / self._unit**2 / 2)
+        return float(np.mean(excess / held_out.scales / held_out.scales))
+
+    def _votes(self, forest: Forest) -> Floats:
         weights, total = forest.node_class_weights(), forest.weight[:, None]
         if self._voting != "soft":
-            tops = self._held_out.top_classes(weights) + self._held_out.class_starts[:-1]
+            tops = self._held_out.top_classes(weights) + self._starts
             cast = total if self._voting == "hard" else np.take_along_axis(weights, tops, axis=1)
             weights = np.zeros_like(weights)
             np.put_along_axis(weights, tops, cast, axis=1)
         weights *= WHOLE_VOTE / total
-        return np.rint(weights, out=weights).astype(np.uint32)
+        return np.rint(weights, out=weights)
 
-    def predictions(self, totals: Ints) -> Floats:
-        """From the rows' sums of values, what `Tally.predictions` would give."""
-        held_out = self._held_out
-        with np.errstate(invalid="ignore"):
-            if not held_out.n_classes:
-                return np.asarray(held_out.lows + totals[:, :-1] / totals[:, -1:] / held_out.scales)
-            share_votes(totals, held_out.class_starts, shares := np.empty(totals.shape))
-        return shares
+    def _squares(self, answers: Floats) -> Floats:
+        """(any, outputs): the sum of each output's squared answers."""
+        return np.add.reduceat(answers * answers, self._starts, axis=1)
 
 
 class RulePrunings:

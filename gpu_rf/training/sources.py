@@ -44,7 +44,7 @@ class TreeSource(Protocol):
         """A source of another recipe's trees, from the same codes, targets and weights."""
 
     def score_prunings(
-        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring | None
     ) -> list[float]:
         """The out-of-bag score of each pruning and number of trees that this source grew."""
 
@@ -81,7 +81,7 @@ class LocalSource:
         return replace(self, recipe=recipe, plan=recipe.replan(self.plan, self.plan.schema))
 
     def score_prunings(
-        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring
+        self, forest: Forest, settings: Sequence[tuple[Pruning, int]], scoring: Scoring | None
     ) -> list[float]:
         return score_prunings(self.codes, self.plan, forest, settings, self.recipe.voting, scoring)
 

@@ -48,7 +48,8 @@ def plain_score(forest, setting, y, weights=None):
 
 
 def assert_as_plain_fits(forest, grid, y, weights=None):
-    search = OOBSearch(forest, grid).fit(X, y, weights)
+    scoring = "neg_squared_error" if is_classifier(forest) else "neg_mean_squared_error"
+    search = OOBSearch(forest, grid, scoring).fit(X, y, weights)
     expected = [plain_score(forest, setting, y, weights) for setting in search.results_["params"]]
     np.testing.assert_allclose(search.results_["score"], expected, rtol=1e-7)
     assert expected[search.best_index_] == pytest.approx(max(expected), rel=1e-7)
@@ -137,9 +138,24 @@ def test_the_default_grid_doubles_the_forests_own_settings(growths):
     table = pd.DataFrame(search.results_)
     assert sorted(set(table["param_max_features"])) == [1, 2, 5]
     assert sorted(set(table["param_min_samples_split"])) == [3 * 2**step for step in range(8)]
+    assert set(table["param_max_samples"]) == {None, 2.0}
     assert table["rank"][search.best_index_] == 1
     assert len({recipe.seed for recipe in growths}) == 1
     assert_same_trees(clone(search.best_estimator_).fit(X, VALUES), search.best_estimator_)
+
+
+@pytest.mark.parametrize("kind", [RandomForestClassifier, RandomForestRegressor])
+def test_the_default_score_is_the_held_out_error_whatever_the_bag(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 3))
+    y = X[:, 0] + rng.normal(size=len(X))
+    y = y > 0 if kind is RandomForestClassifier else np.c_[y, 3 * y]
+    forest, seen, new = kind(12, random_state=0, device="cpu"), slice(6000), slice(6000, None)
+    results = OOBSearch(forest, {"max_samples": [0.5, 2.0]}).fit(X[seen], y[seen]).results_
+    for setting, score in zip(results["params"], results["score"], strict=True):
+        forest.set_params(**setting).fit(X[seen], y[seen])
+        found = forest.predict(X[new]) if y.ndim > 1 else forest.predict_proba(X[new])[:, 1]
+        assert -score == pytest.approx(np.mean((found - y[new]) ** 2), rel=0.05)
 
 
 def test_a_scorer_gets_the_probabilities():
