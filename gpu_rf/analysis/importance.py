@@ -29,6 +29,7 @@ def oob_permutation_importance(
     y: Any,
     *,
     sample_weight: Any = None,
+    sample_group: Any = None,
     groups: Mapping[str, Iterable[int | str]] | Iterable[Iterable[int | str]] | None = None,
 ) -> Bunch:
     """How much each tree's out-of-bag error rises when a feature is shuffled among those rows.
@@ -43,6 +44,8 @@ def oob_permutation_importance(
         Any other raises `ValueError`.
     sample_weight : the weights that it was fitted with, or None
         A forest needs them if it was saved without them. It adds `class_weight` itself.
+    sample_group : the ids of the rows' groups that it was fitted with, or None
+        A forest needs them if it was saved without them.
     groups : list of lists of columns, dict of them by name, or None
         Columns to shuffle together, by name or number. None shuffles each column alone.
 
@@ -55,7 +58,7 @@ def oob_permutation_importance(
     require_forest(forest)
     check_is_fitted(forest)
     names, shuffled = _named_groups(forest, groups)
-    with training_data(forest, X, y, sample_weight) as data:
+    with training_data(forest, X, y, sample_weight, sample_group) as data:
         rises = error_rises(data, shuffled)
     return Bunch(
         importances_mean=rises.mean(axis=1),

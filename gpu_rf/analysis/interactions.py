@@ -24,7 +24,13 @@ TARGETS_AT_ONCE = 16
 
 @gives_back_memory
 def interaction_strength(
-    forest: BaseForest, X: Any, y: Any, *, sample_weight: Any = None, top_k: int | None = None
+    forest: BaseForest,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    sample_group: Any = None,
+    top_k: int | None = None,
 ) -> NDArray[np.float64]:
     """The share of the target's variance that the forest explains by each pair's interaction.
 
@@ -40,6 +46,8 @@ def interaction_strength(
         Any other raises `ValueError`.
     sample_weight : the weights that it was fitted with, or None
         A forest needs them if it was saved without them. It adds `class_weight` itself.
+    sample_group : the ids of the rows' groups that it was fitted with, or None
+        A forest needs them if it was saved without them.
     top_k : int or None, default=None
         Measure only the pairs among this many features, the highest in permutation importance.
 
@@ -50,7 +58,7 @@ def interaction_strength(
     """
     if not (top_k is None or (is_integer(top_k) and top_k >= 2)):
         refuse("top_k", top_k, "None or an integer of at least 2")
-    with training_data(forest, X, y, sample_weight) as data:
+    with training_data(forest, X, y, sample_weight, sample_group) as data:
         n_features, n_outputs = data.forest.n_features, data.forest.n_outputs
         features, n_measured = np.arange(n_features), min(top_k or n_features, n_features)
         if n_measured**2 * n_outputs > MAX_PAIR_SUMS:

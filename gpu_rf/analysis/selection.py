@@ -79,17 +79,19 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.step = step
         self.min_features_to_select = min_features_to_select
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, sample_group: Any = None) -> Self:
         """Run all rounds. The arguments are those of the forest's `fit`."""
-        return self._fit(X, y, sample_weight, by_row=True)
+        return self._fit(X, y, sample_weight, by_row=True, sample_group=sample_group)
 
     @gives_back_memory
-    def _fit(self, X: Any, y: Any, sample_weight: Any, by_row: bool) -> Self:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, by_row: bool, sample_group: Any = None
+    ) -> Self:
         """`by_row` is as for `train`. A regressor's error needs the rows in any case."""
         self._check_parameters()
         whole = clone(self.forest).set_params(oob_score=self.forest.oob_score or True)
         recipe = recipe_of(whole)
-        plan, matrix = recipe.plan_fit(X, y, sample_weight)
+        plan, matrix = recipe.plan_fit(X, y, sample_weight, sample_group)
         backend = recipe.placement.backend(matrix)
 
         features = np.arange(plan.schema.n_features)
@@ -103,7 +105,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                 own_plan = recipe.replan(plan, schema)
                 source = LocalSource(recipe, own_plan, codes, backend.name)
                 fit = train(recipe, source, by_row=by_row or not plan.classes)
-                held_out = HeldOut(codes, plan.targets, plan.weights, fit.plan.rules)
+                held_out = HeldOut(codes, plan.targets, plan.weights, fit.plan.rules, plan.groups)
                 subsets.append(features)
                 errors.append(_error(fit, held_out))
                 if errors[-1] <= min(errors):

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Codes, Shuffler
 from gpu_rf.core.held_out import Groups, HeldOut, Loss
-from gpu_rf.core.sampler import Weights
+from gpu_rf.core.sampler import RowGroups, Weights
+from gpu_rf.data.groups import as_groups
 from gpu_rf.data.inputs import as_targets, as_weights, matching_table, training_matrix
 from gpu_rf.data.parquet import named_columns
 from gpu_rf.data.targets import encode_outputs, regression_targets
@@ -51,7 +52,7 @@ class TrainingData:
 
 @contextmanager
 def training_data(
-    model: BaseForest, X: Any, y: Any, sample_weight: Any = None
+    model: BaseForest, X: Any, y: Any, sample_weight: Any = None, sample_group: Any = None
 ) -> Iterator[TrainingData]:
     """Bin X on the model's backend, which stays active. Other data raises `ValueError`."""
     require_forest(model)
@@ -64,18 +65,20 @@ def training_data(
             "This forest's bags can't be drawn again: its trees come from different data, weights, "
             "max_samples or seeds, or it was stored without them. Fit it afresh."
         )
-    X, y, sample_weight = named_columns(X, y, sample_weight)
+    X, y, sample_weight, sample_group = named_columns(X, y, sample_weight, sample_group)
     table = matching_table(plan.schema, X, fitted.placement.device, fitted.name)
     if table.shape[0] != plan.n_rows:
         raise _other_data(f"X has {table.shape[0]:,} rows, and the forest had {plan.n_rows:,}")
     plan, matrix = replace(plan, targets=_targets(plan, y)), training_matrix(plan.schema, table)
     plan = replace(plan, weights=_weights(model, plan, sample_weight), weights_hash=None)
+    plan = replace(plan, groups=_groups(plan, sample_group))
     backend = fitted.placement.backend(matrix)
     with backend.activate():
         codes = plan.encode(backend, matrix)
         if fingerprint_of(plan, codes) != fit.fingerprint:
-            raise _other_data("X or y is not what the forest was fitted on")
-        held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+            given = "X or y" if sample_group is None else "X, y or sample_group"
+            raise _other_data(f"{given} is not what the forest was fitted on")
+        held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules, plan.groups)
         require_left_out_rows(plan, held_out, fit.forest.n_trees)
         yield TrainingData(fit.forest, codes, held_out)
 
@@ -114,6 +117,20 @@ def _weights(model: BaseForest, plan: Plan, sample_weight: Any) -> Weights:
     if class_weight is not None:
         fault += " class_weight adds to them, so it and y must also be those of the fit."
     raise ValueError(fault)
+
+
+def _groups(plan: Plan, sample_group: Any) -> RowGroups:
+    """The groups of the fit: those that are given, or else the model's own."""
+    if sample_group is not None and not plan.rules.n_groups:
+        raise ValueError(
+            "This forest was fitted without groups, so pass no sample_group or --group."
+        )
+    if sample_group is None and plan.rules.n_groups and plan.groups is None:
+        raise ValueError(
+            "The groups are missing: this forest was fitted with some, and its file left them out. "
+            "Pass the fit's sample_group again, or --group on the command line."
+        )
+    return plan.groups if sample_group is None else as_groups(sample_group, plan.n_rows)
 
 
 def feature_names(model: Any) -> NDArray[np.object_]:

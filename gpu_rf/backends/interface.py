@@ -10,7 +10,7 @@ from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.leaf_index import LeafRows
 from gpu_rf.core.rank_bins import RankBins
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Sampler, Weights
+from gpu_rf.core.sampler import RowGroups, Sampler, Weights
 from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.core.summary import Summary
 from gpu_rf.core.votes import Voting
@@ -166,7 +166,13 @@ class Codes(Protocol):
     def select_features(self, features: NDArray[Any]) -> "Codes":
         """What `encode` would give for these ascending columns alone."""
 
-    def grower(self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None) -> Grower:
+    def grower(
+        self,
+        targets: NDArray[Any],
+        rules: GrowthRules,
+        weights: Weights = None,
+        groups: RowGroups = None,
+    ) -> Grower:
         """Prepare to grow trees on these codes. `targets` and `weights` are on the host.
 
         `targets` is (rows,) or, with several outputs, (rows, outputs). It holds uint16 class

@@ -27,7 +27,7 @@ from gpu_rf.core.held_out import Groups, HeldOut, Loss
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.leaf_index import LeafRows
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Weights
+from gpu_rf.core.sampler import RowGroups, Weights
 from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.core.summary import Summary
 from gpu_rf.core.votes import Voting
@@ -58,10 +58,14 @@ class CopiedCodes:
         return CopiedCodes(self.gpus, kept)
 
     def grower(
-        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+        self,
+        targets: NDArray[Any],
+        rules: GrowthRules,
+        weights: Weights = None,
+        groups: RowGroups = None,
     ) -> "SharingGrower":
         growers = _on_each(
-            self.gpus, self.copies, lambda _, own: own.grower(targets, rules, weights)
+            self.gpus, self.copies, lambda _, own: own.grower(targets, rules, weights, groups)
         )
         return SharingGrower(self.gpus, growers)
 

@@ -27,6 +27,7 @@ from gpu_rf.io.models import save_model
 @click.argument("data", required=False)
 @target_options
 @click.option("--weight", metavar="COLUMN", help="By default, the one of training.")
+@click.option("--group", metavar="COLUMN", help="By default, the one of training.")
 @options.json_option
 @model_options
 def importance(model: Path, data: str | None, in_json: bool, **rest: Any) -> None:
@@ -37,15 +38,21 @@ def importance(model: Path, data: str | None, in_json: bool, **rest: Any) -> Non
     """
     forest, notes = open_model(model, rest)
     if data is None:
-        if rest["weight"]:
-            raise click.UsageError("--weight names a column of DATA, so it needs DATA.")
+        for name in filter(rest.get, ("weight", "group")):
+            raise click.UsageError(f"--{name} names a column of DATA, so it needs DATA.")
         columns = {"importance": forest.feature_importances_}
     else:
         if "weights_hash_" in vars(forest):  # The file left the weights out.
             rest["weight"] = rest["weight"] or notes.get("weight")
+        if "row_groups_" not in vars(forest):
+            rest["group"] = rest["group"] or notes.get("group")
         examples = labelled_reader(forest, notes, data, rest).all_examples()
         found = oob_permutation_importance(
-            forest, examples.X, examples.y, sample_weight=examples.weights
+            forest,
+            examples.X,
+            examples.y,
+            sample_weight=examples.weights,
+            sample_group=examples.groups,
         )
         columns = {"importance": found.importances_mean, "std": found.importances_std}
     names = feature_names(forest)
@@ -78,7 +85,7 @@ def select(out: Path | None, keep_rows: bool, in_json: bool, **values: Any) -> N
     forest, examples = job.estimator, job.examples
     forest.set_params(random_state=fresh_seed(forest))
     selector = OOBFeatureSelector(forest, **options.given_parameters(own))
-    selector._fit(examples.X, examples.y, examples.weights, by_row=keep_rows)  # noqa: SLF001
+    selector._fit(examples.X, examples.y, examples.weights, keep_rows, examples.groups)  # noqa: SLF001
     if out:
         save_model(selector.estimator_, out, job.notes, keep_rows)
 

@@ -53,6 +53,9 @@ job_options = options.together(
         help="A random forest, by default, extra trees, or one that also predicts quantiles.",
     ),
     click.option("--weight", metavar="COLUMN", help="Each row's sample weight."),
+    click.option(
+        "--group", metavar="COLUMN", help="Rows with the same id here are drawn together."
+    ),
     click.option("--ignore", **_COLUMNS, help="Not a feature. Repeatable."),
     click.option(
         "--categorical",
@@ -81,6 +84,7 @@ class Job:
         """What the model file keeps for later commands."""
         roles, markers = self.examples.roles, self.dialect.target_markers
         notes = {"target": roles.target, "weight": roles.weight, "missing_target": markers}
+        notes |= {"group": roles.group} if roles.group else {}
         return notes | ({"parts_by_text": True} if self.dialect.parts_by_text else {})
 
 
@@ -97,7 +101,7 @@ def read_job(
     data, task, forest, verbose, _ = map(
         values.pop, ("data", "task", "forest", "verbose", "config")
     )
-    roles = Roles(*map(values.pop, ("target", "weight", "ignore", "categorical")))
+    roles = Roles(*map(values.pop, ("target", "weight", "ignore", "categorical", "group")))
     estimator, notes = load_model(warm_start) if warm_start else (None, None)
     dialect = options.take_dialect(values, notes, estimator, as_trained=True)
     if checkpoint and checkpoint.is_format_1:  # Its markers served for the target too.
@@ -123,6 +127,7 @@ def read_job(
         raise click.UsageError("With --warm-start, the model fixes the task, forest and types.")
     else:
         roles = replace(roles, weight=roles.weight or (notes or {}).get("weight"))
+        roles = replace(roles, group=roles.group or (notes or {}).get("group"))
         estimator.schema_ = estimator.schema_.respelled(
             dialect.spelling, given.get("missing_values")
         )
@@ -144,6 +149,8 @@ def read_job(
         raise click.UsageError(f"{type(estimator).__name__} has no use for --{flag}. See --task.")
     if isinstance(weights := given.get("class_weight"), dict | list):
         parameters["class_weight"] = _by_label(weights, examples)
+    if isinstance(draws := given.get("max_samples"), dict) and examples.task == "classification":
+        parameters["max_samples"] = _by_label(draws, examples, "--max-samples")
     return Job(data, dialect, examples, estimator.set_params(**parameters), given, verbose)
 
 
@@ -154,8 +161,8 @@ def fresh_seed(estimator: Any) -> Any:
     return getattr(estimator, "seed_", secrets.randbits(53))
 
 
-def _by_label(weights: Any, examples: Examples) -> Any:
-    """Key class weights by label. The keys of JSON and TOML are text, and labels may not be."""
+def _by_label(weights: Any, examples: Examples, flag: str = "--class-weight") -> Any:
+    """Key weights or draws by label. The keys of JSON and TOML are text, and labels may not be."""
     if isinstance(weights, list):
         outputs = examples.y.reshape(len(examples.y), -1).T
         if len(weights) != len(outputs) or not all(isinstance(own, dict) for own in weights):
@@ -164,5 +171,5 @@ def _by_label(weights: Any, examples: Examples) -> Any:
         return [_by_label(own, replace(examples, y=y)) for own, y in pairs]
     labels = {str(label): label for label in set(examples.y.ravel().tolist())}
     if unknown := [key for key in weights if key not in labels]:
-        raise ValueError(f"--class-weight has {unknown[0]!r}, which is not a label of the target.")
+        raise ValueError(f"{flag} has {unknown[0]!r}, which is not a label of the target.")
     return {labels[key]: weight for key, weight in weights.items()}

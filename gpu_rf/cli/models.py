@@ -34,7 +34,7 @@ row_options = options.together(
 keep_rows_option = click.option(
     "--keep-rows",
     is_flag=True,
-    help="Store each training row's weight and out-of-bag prediction in the model file.",
+    help="Store each training row's weight, group and out-of-bag prediction in the model file.",
 )
 target_options = click.option(
     "--target", multiple=True, metavar="COLUMN", help="By default, the one of training."
@@ -66,7 +66,7 @@ def labelled_reader(
     target = given["target"] or notes.get("target")
     if not target:
         raise click.UsageError("This model was not trained from a file. Pass --target.")
-    roles = Roles(target, given.get("weight"), given["ignore"])
+    roles = Roles(target, given.get("weight"), given["ignore"], group=given.get("group"))
     dialect = options.take_dialect(given, notes, forest, as_trained=True)
     return ModelReader(forest, data, dialect, roles)
 

@@ -33,7 +33,6 @@ from gpu_rf.io.locks import owning
 from gpu_rf.io.migrated_schema import schema_1
 from gpu_rf.io.models import parameter_defaults, save_model
 from gpu_rf.training.parameters import tree_count
-from gpu_rf.training.scoring import NeverOutOfBagError
 
 LIBRARIES = ("gpu-rf", "numpy", "scikit-learn", "pyarrow")
 
@@ -111,15 +110,15 @@ def _fit(job: Job, checkpoint: Checkpoint | None, warm_start: Path | None, keep_
     n_new = tree_count(forest.n_estimators) - getattr(forest, "n_estimators_", 0)
     with progress("trees", n_new, job.verbose) as advance:
         arguments = forest, examples.X, examples.y, examples.weights, checkpoint, advance
-        try:
-            fit_estimator(*arguments, by_row=keep_rows)
-        except NeverOutOfBagError as error:
-            if not may_skip_score:
-                raise
-            log(f"There will be no out-of-bag score. {error}")
-            forest.oob_score = False
-            fit_estimator(*arguments, by_row=keep_rows)
+        on_no_score = _log_no_score if may_skip_score and forest.oob_score else None
+        fit_estimator(*arguments, keep_rows, examples.groups, on_no_score)
+    if may_skip_score:
+        forest.oob_score = hasattr(forest, "oob_score_")
     return checkpoint.n_resumed if checkpoint else 0
+
+
+def _log_no_score(fault: str) -> None:
+    log(f"There will be no out-of-bag score. {fault}")
 
 
 def _schema_1(job: Job, trees: Forest) -> Schema:

@@ -51,3 +51,11 @@ def run_starts(values: NDArray[Any]) -> Ints:
     changes[:1] = True
     np.not_equal(values[1:], values[:-1], out=changes[1:])
     return changes.nonzero()[0]
+
+
+def numbered_as_met(values: NDArray[Any]) -> NDArray[np.uint32]:
+    """Number the distinct values in the order in which each first occurs."""
+    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    numbers = np.empty(len(firsts), np.uint32)
+    numbers[firsts.argsort()] = np.arange(len(firsts))
+    return numbers[inverse]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpu_rf.core.criteria import MIN_TARGET_EXPONENT
 from gpu_rf.core.outputs import class_starts
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Sampler, Weights
+from gpu_rf.core.sampler import RowGroups, Sampler, Weights
 from gpu_rf.core.summary import BinnedFeatures
 from gpu_rf.forest import NO_RANK, Forest
 from gpu_rf.kernels import constant
@@ -23,6 +23,7 @@ SHUFFLE_STREAM = _of_kernels("SHUFFLE_STREAM")  # of a tree's key
 # A regression target is a whole number of steps up to 2**STEP_BITS. A product of two is summed as
 # two limbs, which 2**32 such products can't overflow.
 STEP_BITS = _of_kernels("STEP_BITS")
+MOST_DONORS = _of_kernels("MOST_DONORS")
 TERMS_PER_OUTPUT = constant("out_of_bag/tally.cu", "TERMS_PER_OUTPUT")
 # A bit for each of these trees, set if it drew the row, fits one word.
 TREES_AT_ONCE = 64
@@ -64,12 +65,20 @@ class HeldOut:
     """
 
     def __init__(
-        self, codes: BinnedFeatures, targets: NDArray[Any], weights: Weights, rules: GrowthRules
+        self,
+        codes: BinnedFeatures,
+        targets: NDArray[Any],
+        weights: Weights,
+        rules: GrowthRules,
+        row_groups: RowGroups = None,
     ) -> None:
         self.n_classes, self.class_starts = rules.n_classes, class_starts(rules)
         targets = targets.reshape(len(targets), -1)
         self.n_rows, self.n_outputs = targets.shape
-        self.seed, self.sampler = rules.seed, Sampler.of(rules, self.n_rows, weights)
+        self.seed, self.sampler = (
+            rules.seed,
+            Sampler.of(rules, self.n_rows, weights, row_groups, targets),
+        )
         self.is_scored = None if weights is None or weights.all() else weights > 0
         self.rows = slice(0, self.n_rows)  # among the rows of the codes and the bags
         self._codes = codes

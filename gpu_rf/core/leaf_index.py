@@ -6,13 +6,14 @@ docs/quantiles.md defines the sums.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.core.arrays import slices
+from gpu_rf.core.sampler import Sampler
 from gpu_rf.forest import Forest
 from gpu_rf.kernels import constant
 from gpu_rf.row_sources import RowSource, binning_rows, numbered_chunks
@@ -33,6 +34,7 @@ class LeafRows:
     rows: NDArray[np.uint32]  # (outputs, members): the row that each member stands for
     values: NDArray[np.float64] | None = None  # (outputs, members): its target, ascending
     weights: NDArray[np.uint32] | None = None  # per row; their sum is below 2**31
+    homes: NDArray[np.unsignedinteger] | None = None  # where rows are listed, if not at `leaves`
 
     @classmethod
     def by_number(cls, forest: Forest, leaves: NDArray[Any]) -> Self:
@@ -52,6 +54,18 @@ class LeafRows:
         rows = counted[np.argsort(columns[:, counted])]
         values = np.take_along_axis(columns, rows, 1)
         return cls(forest.tree_size, leaves, rows.astype(np.uint32), values, weights)
+
+    def only_drawn(self, sampler: Sampler) -> Self:
+        """List in each leaf only the rows that its tree drew. The rest go to a spare node."""
+        homes = self.leaves.astype(np.min_scalar_type(int(self.tree_size.max())))
+        for tree, key in enumerate(sampler.bag_keys(range(self.n_trees))):
+            homes[sampler.row_weights(key) == 0, tree] = self.tree_size[tree]
+        return replace(self, tree_size=self.tree_size + 1, homes=homes)
+
+    @property
+    def listed_at(self) -> NDArray[np.unsignedinteger]:
+        """(rows, trees): the node that has the row as a member."""
+        return self.leaves if self.homes is None else self.homes
 
     @property
     def n_trees(self) -> int:

@@ -37,6 +37,10 @@ class GrowthRules:
     ccp_alpha: float = 0.0
     # The largest node whose code ranges are measured. Only tests lower it.
     measured_rows: int = 4096
+    with_replacement: bool = True
+    class_draws: tuple[int, ...] = ()  # each class's part of `n_draws`, if they are by class
+    n_groups: int | None = None  # of those that have weight, if a draw takes a group of rows
+    rests_heavy_rows: bool = True  # False for the bags of format 1
 
     @property
     def all_categorical(self) -> tuple[tuple[int, int], ...]:

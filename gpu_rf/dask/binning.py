@@ -1,6 +1,6 @@
 """Check and bin a fit's data where it lies, and join the codes on one worker.
 
-    partitions -> table summaries -> schema        y, weights -> plan
+    partitions -> table summaries -> schema        y, weights, groups -> plan
     partitions -> summaries -> agreed summary -> each partition's codes -> `WorkerFit`
 
 Every step is a task with no side effect, so Dask repeats those that a lost worker had done.
@@ -36,9 +36,13 @@ from gpu_rf.training.placement import Placement
 from gpu_rf.training.plan import Plan, Recipe, hide_weightless
 
 
-def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: Any) -> Future:
+def bin_partitions(
+    client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: Any, sample_group: Any
+) -> Future:
     """Bin a Dask X on the workers. Returns the future of a `WorkerFit`."""
-    X_parts, y_parts, weight_parts = compute_together(client, checked_features(X), y, sample_weight)
+    X_parts, y_parts, weight_parts, group_parts = compute_together(
+        client, checked_features(X), y, sample_weight, sample_group
+    )
     parts = Partitions(client, X_parts)
     training_table(np.broadcast_to(np.float32(0), parts.shape), "cpu")  # Checks the shape.
     device, kept, sent = recipe.placement.device, recipe.kept_schema(), place(client, recipe)
@@ -55,7 +59,8 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
         dtype = submit(client, max, parts.map(_value_dtype, schema, device, recipe.owner))
     else:
         dtype = submit(client, getattr, schema, "dtype")
-    plan = submit(client, _plan, sent, schema, parts.shape, joined(client, y, y_parts), weights)
+    by_row = joined(client, y, y_parts), weights, joined(client, sample_group, group_parts)
+    plan = submit(client, _plan, sent, schema, parts.shape, *by_row)
     # Bad targets and parameters show before anything is binned. `class_weight` may be 0 too.
     own = _own_weights(client, submit(client, getattr, plan, "weights"), parts.rows)
 
@@ -66,16 +71,15 @@ def bin_partitions(client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: A
 
 
 def bin_here(
-    client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: Any
+    client: Any, recipe: Recipe, X: Any, y: Any, sample_weight: Any, sample_group: Any
 ) -> tuple[Future, Matrix]:
     """Bin any other X here, and send only its codes. Returns that future, and X's matrix."""
-    y, sample_weight = (
+    given = y, sample_weight, sample_group
+    by_row = (
         joined(client, values, parts).result() if parts else values
-        for values, parts in zip(
-            (y, sample_weight), compute_together(client, y, sample_weight), strict=True
-        )
+        for values, parts in zip(given, compute_together(client, *given), strict=True)
     )
-    plan, matrix = recipe.plan_fit(X, y, sample_weight)
+    plan, matrix = recipe.plan_fit(X, *by_row)
     hidden, placement = hide_weightless(matrix, plan.weights), recipe.placement
     # The workers may have GPUs where this process has none.
     here = placement._replace(device="cpu" if placement.device == "cpu" else "auto")
@@ -111,9 +115,16 @@ def _value_dtype(part: Any, schema: Schema, device: str, owner: str) -> str:
     return value_dtype(matrix.dtype).name
 
 
-def _plan(recipe: Recipe, schema: Schema, shape: tuple[int, int], y: Any, weights: Weights) -> Plan:
+def _plan(
+    recipe: Recipe,
+    schema: Schema,
+    shape: tuple[int, int],
+    y: Any,
+    weights: Weights,
+    sample_group: Any,
+) -> Plan:
     require_host_memory(shape)
-    return recipe.plan_with(schema, shape[0], y, weights)
+    return recipe.plan_with(schema, shape[0], y, weights, sample_group)
 
 
 def _matrix(part: Any, schema: Schema, dtype: str, device: str, weights: Weights) -> Matrix:

@@ -54,15 +54,15 @@ class OnCluster(BaseForest):
 
     @contextmanager
     def _open_source(
-        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any
+        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any, sample_group: Any = None
     ) -> Iterator[tuple[TreeSource, Matrix]]:
         with client_for(recipe.placement) as (client, placement):
             recipe = replace(recipe, placement=placement)
             if is_lazy(X):
-                worker_fit = bin_partitions(client, recipe, X, y, sample_weight)
+                worker_fit = bin_partitions(client, recipe, X, y, sample_weight, sample_group)
                 matrix = _LazyRows(X, client)
             else:
-                worker_fit, matrix = bin_here(client, recipe, X, y, sample_weight)
+                worker_fit, matrix = bin_here(client, recipe, X, y, sample_weight, sample_group)
             yield ClusterSource(client, recipe, worker_fit), matrix
 
     def _finish_fit(self, plan: Plan, matrix: Matrix) -> None:

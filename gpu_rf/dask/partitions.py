@@ -69,7 +69,7 @@ def compute_together(client: Any, *arguments: Any) -> list[list[Future]]:
 
 
 def joined(client: Any, values: Any, parts: list[Future]) -> Future:
-    """y or the weights as one array on a worker, from its `parts` if it is Dask's."""
+    """y, the weights or the groups as one array on a worker, from its `parts` if it is Dask's."""
     return submit(client, _concatenate, parts) if parts else place(client, to_host(values))
 
 

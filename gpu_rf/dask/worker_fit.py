@@ -15,6 +15,7 @@ from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.dask.allocator import reusing_memory
 from gpu_rf.dask.tasks import worker_backend
 from gpu_rf.forest import Forest
+from gpu_rf.training.left_out import draws_depend_on_class
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.scoring import Scorer, Scores
 from gpu_rf.training.sources import LocalSource
@@ -42,7 +43,8 @@ class WorkerFit:
         return self
 
     def plan_for_client(self) -> Plan:
-        return replace(self.plan, targets=np.empty(0))
+        plan = self.plan
+        return plan if draws_depend_on_class(plan) else replace(plan, targets=np.empty(0))
 
     def device_and_fingerprint(self) -> tuple[str, str]:
         with self._working() as source:

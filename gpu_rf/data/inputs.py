@@ -146,19 +146,19 @@ def as_targets(y: Any, n_rows: int) -> NDArray[Any]:
         )
     if sparse.issparse(y):
         raise ValueError("sparse multilabel-indicator for y is not supported.")
-    targets = _host_array(y, "y")
+    targets = host_array(y, "y")
     if targets.ndim > 2:
         raise ValueError(f"y must be a 1d array or a 2d one, and it has the shape {targets.shape}.")
     if targets.ndim == 0 or targets.shape[1:] in ((0,), (1,)):
         targets = column_or_1d(targets, warn=True)
-    _check_length(targets, "y", n_rows)
+    check_length(targets, "y", n_rows)
     return targets
 
 
 def as_labels(y: Any, n_rows: int) -> NDArray[Any] | TextLabels:
     """As `as_targets`, but a frame's column of text stays factorised, for `encode_outputs`."""
     if not isinstance(y, np.ndarray) and (found := text_levels(y)):
-        _check_length(found.codes, "y", n_rows)
+        check_length(found.codes, "y", n_rows)
         return TextLabels(found)
     return as_targets(y, n_rows)
 
@@ -167,18 +167,18 @@ def as_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
     """Check the weights, and copy them to the host. One number is the weight of every row."""
     if sample_weight is None:
         return None
-    weights = _host_array(sample_weight, "sample_weight").astype(np.float64)
+    weights = host_array(sample_weight, "sample_weight").astype(np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must be 1-D, and it has the shape {weights.shape}.")
-    _check_length(weights, "sample_weight", n_rows)
+    check_length(weights, "sample_weight", n_rows)
     if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
         raise ValueError("sample_weight must be finite, not negative, and not all zero.")
     return weights
 
 
-def _host_array(values: Any, name: str) -> NDArray[Any]:
+def host_array(values: Any, name: str) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Drop those rows.")
     array = np.asarray(_from_host_tensor(to_host(values)))
@@ -192,7 +192,7 @@ def _host_array(values: Any, name: str) -> NDArray[Any]:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def _check_length(values: NDArray[Any], name: str, n_rows: int) -> None:
+def check_length(values: NDArray[Any], name: str, n_rows: int) -> None:
     if len(values) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows:,} rows, and {name} has "

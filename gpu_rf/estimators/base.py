@@ -13,10 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import to_host
-from gpu_rf.core.sampler import Sampler
 from gpu_rf.data.inputs import as_targets, as_weights, read_table
 from gpu_rf.data.parquet import named_columns
-from gpu_rf.estimators.fitting import fit_estimator
+from gpu_rf.estimators.fitting import fit_estimator, fit_of
 from gpu_rf.estimators.prediction import FittedForest, PredictorCache, Walk
 from gpu_rf.estimators.stored import StoredForest
 from gpu_rf.estimators.training_rows import HOW_TO_KEEP, without_rows
@@ -40,14 +39,15 @@ class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
     _random_thresholds: ClassVar[bool] = False
     _view_class: ClassVar[type | None] = None  # for `_with_forest`, if not the estimator's own
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, sample_group: Any = None) -> Self:
         """Grow the forest. If that fails or is interrupted, the estimator stays as it was.
 
         X is (rows, features): an array on the host or on a GPU, with NaN for a missing value, a
         sparse matrix, a data frame or a `ParquetTable`. y is (rows,) or (rows, outputs). Only the
-        ratios of the (rows,) `sample_weight` matter.
+        ratios of the (rows,) `sample_weight` matter. Rows with the same id in the (rows,)
+        `sample_group` are drawn together, so out-of-bag results are those for unseen groups.
         """
-        fit_estimator(self, X, y, sample_weight)
+        fit_estimator(self, X, y, sample_weight, sample_group=sample_group)
         return self
 
     def apply(self, X: Any) -> Any:
@@ -79,12 +79,17 @@ class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
         check_is_fitted(self)
         if not self.same_bags_:
             raise AttributeError("A warm start changed the rows or how they are drawn.")
-        if "row_weights_" not in vars(self):
-            raise AttributeError(
-                f"Drawing the bags again needs the training rows' weights. {HOW_TO_KEEP}"
-            )
-        sampler = Sampler.of(self.rules_, self.n_rows_, self.row_weights_)
-        return list(sampler.samples(range(self.forest_.n_trees)))
+        needed = {
+            "weights": True,
+            "groups": self.rules_.n_groups,
+            "classes": self.rules_.class_draws,
+        }
+        for name, is_needed in needed.items():
+            if is_needed and f"row_{name}_" not in vars(self):
+                raise AttributeError(
+                    f"Drawing the bags again needs the training rows' {name}. {HOW_TO_KEEP}"
+                )
+        return list(fit_of(self).plan.sampler().samples(range(self.forest_.n_trees)))
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, NDArray[np.int64]]:
         """A (rows, nodes) matrix on the host, with a 1 for each node that a row passes.
@@ -137,10 +142,10 @@ class BaseForest(StoredForest, MultiOutputMixin, BaseEstimator):
 
     @contextmanager
     def _open_source(
-        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any
+        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any, sample_group: Any = None
     ) -> Iterator[tuple[TreeSource, Matrix]]:
         """Check and bin the data. Gives a source of its trees, and X as a matrix."""
-        plan, matrix = recipe.plan_fit(X, y, sample_weight)
+        plan, matrix = recipe.plan_fit(X, y, sample_weight, sample_group)
         backend = recipe.placement.backend(matrix)
         with backend.activate():
             yield LocalSource(recipe, plan, plan.encode(backend, matrix), backend.name), matrix

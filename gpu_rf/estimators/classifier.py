@@ -1,6 +1,6 @@
 """The classifiers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partialmethod
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -62,9 +62,12 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         The format of times that come as text other than ISO 8601, such as "%d/%m/%Y". Each column
         takes the first that fits it.
     bootstrap : bool, default=True
-        Whether each tree draws its rows with replacement, or takes every row once.
-    max_samples : int, float or None, default=None
-        The draws for each tree. A float is a multiple of the rows, and None is one per row.
+        Whether each tree draws its rows, or takes every row once.
+    replace : bool, default=True
+        Whether a tree may draw a row again.
+    max_samples : int, float, dict or None, default=None
+        The draws for each tree. A float is a multiple of the rows. None is 1.0, or 0.632 without
+        replacement. A dict gives each class its own draws. With groups, it counts groups.
     class_weight : {"balanced", "balanced_subsample"}, dict, list of dicts or None, default=None
         A factor on the weight of each class's rows. The presets give all classes the same weight,
         in the data or in each tree's bag. Several outputs take a dict each.
@@ -142,7 +145,8 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         thousands: str | None = None,
         date_format: str | list[str] | None = None,
         bootstrap: bool = True,
-        max_samples: float | None = None,
+        replace: bool = True,
+        max_samples: float | Mapping[Any, float] | None = None,
         class_weight: Any = None,
         oob_score: bool | Callable[..., float] = False,
         early_stopping: bool = False,

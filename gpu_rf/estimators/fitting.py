@@ -4,6 +4,7 @@ parameters --recipe_of--> Recipe --train--> Fit --adopt_fit--> fitted attributes
                                             Fit <---fit_of---- fitted attributes
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -18,6 +19,7 @@ from gpu_rf.core.outputs import class_starts
 from gpu_rf.data.summary import declared_columns
 from gpu_rf.estimators.training_rows import without_rows
 from gpu_rf.inspection.model import output_classes
+from gpu_rf.training.left_out import why_none_left_out
 from gpu_rf.training.parameters import (
     checked_criterion,
     checked_seed,
@@ -44,18 +46,29 @@ def fit_estimator(
     checkpoint: TreeStore | None = None,
     progress: Progress | None = None,
     by_row: bool = True,
+    sample_group: Any = None,
+    on_no_score: Callable[[str], object] | None = None,
 ) -> None:
-    """Do what an estimator's `fit` does. The last three arguments are as for `train`."""
+    """Do what an estimator's `fit` does. `checkpoint`, `progress` and `by_row` are as for `train`.
+
+    With `on_no_score`, bags that leave no rows to score are not refused: it is told the reason.
+    """
     is_fitted = hasattr(estimator, "forest_")
     earlier = fit_of(estimator) if flag(vars(estimator), "warm_start") and is_fitted else None
     recipe = recipe_of(estimator, earlier)
     if checkpoint is not None:
-        recipe = replace(recipe, resumed_schema=checkpoint.schema)
+        recipe = replace(
+            recipe, resumed_schema=checkpoint.schema, resumes_format_1=checkpoint.is_format_1
+        )
     if earlier:
         _check_warm_start(recipe, earlier)
     if is_fitted:
         estimator._predictors.release()  # The fit may need their memory.
-    with estimator._open_source(recipe, X, y, sample_weight) as (source, matrix):
+    with estimator._open_source(recipe, X, y, sample_weight, sample_group) as (source, matrix):
+        plan = source.plan
+        if on_no_score and (fault := why_none_left_out(plan, plan.sampler(), recipe.n_trees)):
+            on_no_score(fault)
+            recipe = replace(recipe, validation=Validation())
         adopt_fit(estimator, train(recipe, source, earlier, checkpoint, progress, by_row), matrix)
 
 
@@ -91,6 +104,8 @@ def fit_of(estimator: Any) -> Fit:
         weights=vars(estimator).get("row_weights_"),
         weights_hash=vars(estimator).get("weights_hash_"),
         same_bags=estimator.same_bags_,
+        targets=vars(estimator).get("row_classes_", np.empty(0)),
+        groups=vars(estimator).get("row_groups_"),
     )
     return Fit(plan, estimator.forest_, estimator.device_, vars(estimator).get("fingerprint_"))
 
@@ -144,6 +159,13 @@ def _attributes(fit: Fit) -> dict[str, Any]:
         "forest_": fit.forest,
         "device_": fit.device,
     }
+    if plan.groups is not None:
+        attributes["row_groups_"] = plan.groups
+    if plan.rules.class_draws:
+        attributes["row_classes_"] = plan.targets
+    if plan.groups is not None or plan.rules.class_draws:
+        # A warm start knows only by the fingerprint that the groups and classes are the same.
+        attributes["same_bags_"] = fit.fingerprint is not None
     if plan.schema.names:
         attributes["feature_names_in_"] = np.array(plan.schema.names, object)
     if len(classes) > 1:

@@ -13,7 +13,8 @@ from gpu_rf.backends.interface import Backend, LeafIndex, Matrix, Predictor
 from gpu_rf.backends.selection import gives_back_memory, to_host
 from gpu_rf.core.leaf_index import LeafRows, QuantileRows, slackened
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Sampler, integer_weights
+from gpu_rf.core.whole_weights import integer_weights
+from gpu_rf.estimators.fitting import fit_of
 from gpu_rf.estimators.prediction import FittedForest
 from gpu_rf.estimators.regressor import RandomForestRegressor
 from gpu_rf.estimators.stored import check_quantile_rows
@@ -68,6 +69,7 @@ class QuantileForestRegressor(RandomForestRegressor):
         """Each training row's quantiles by the trees that left it out, without its own target.
 
         They are on the host, shaped as `predict`'s, and NaN for a row that every tree drew.
+        After a fit with `sample_group`, each tree gives only the targets of the rows that it drew.
         """
         check_is_fitted(self)
         asked, rules = checked_quantiles(quantiles), self.rules_
@@ -81,18 +83,21 @@ class QuantileForestRegressor(RandomForestRegressor):
             )
         if "ranked_rows_" in vars(self):
             raise ValueError(f"Out-of-bag quantiles need the rows in their order. {HOW_TO_KEEP}")
-        sampler = Sampler.of(rules, self.n_rows_, self.row_weights_)
+        sampler = fit_of(self).plan.sampler()
         backend, predictor = FittedForest.of(self).predictor()
         with backend.activate():
-            index = self._index(backend, predictor)
+            if rules.n_groups:  # The targets of a row's own group would give its own away.
+                index = backend.leaf_index(self._leaf_rows().only_drawn(sampler))
+            else:
+                index = self._index(backend, predictor)
             found = index.left_out_quantiles(sampler, slackened(asked.ravel()))
         return np.asarray(self._shaped(found, asked))
 
     @contextmanager
     def _open_source(
-        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any
+        self, recipe: Recipe, X: Any, y: Any, sample_weight: Any, sample_group: Any = None
     ) -> Iterator[tuple[TreeSource, Matrix]]:
-        with super()._open_source(recipe, X, y, sample_weight) as (source, matrix):
+        with super()._open_source(recipe, X, y, sample_weight, sample_group) as (source, matrix):
             _refuse_constraints(source.plan.rules)
             yield source, matrix
 
@@ -115,11 +120,13 @@ class QuantileForestRegressor(RandomForestRegressor):
         weights = integer_weights(self.row_weights_, self.rules_)
         return QuantileRows(self.leaves_, self.targets_, weights)
 
+    def _leaf_rows(self) -> LeafRows:
+        own = self._rows()
+        return LeafRows.by_target(self.forest_, own.leaves, own.targets, own.weights)
+
     def _index(self, backend: Backend, predictor: Predictor) -> LeafIndex:
         if (index := _indexes.get(predictor)) is None:
-            own = self._rows()
-            rows = LeafRows.by_target(self.forest_, own.leaves, own.targets, own.weights)
-            index = _indexes[predictor] = backend.leaf_index(rows)
+            index = _indexes[predictor] = backend.leaf_index(self._leaf_rows())
         return index
 
     def _shaped(self, found: Any, asked: NDArray[np.float64]) -> Any:

@@ -48,6 +48,7 @@ class RandomForestRegressor(RegressorMixin, BaseForest):
         thousands: str | None = None,
         date_format: str | list[str] | None = None,
         bootstrap: bool = True,
+        replace: bool = True,
         max_samples: float | None = None,
         oob_score: bool | Callable[..., float] = False,
         early_stopping: bool = False,

@@ -21,6 +21,8 @@ class StoredForest(Storable):
     _transient: ClassVar = ("_predictors",)
     device: Any
     row_weights_ = ByRow()
+    row_groups_ = ByRow()
+    row_classes_ = ByRow()
     oob_prediction_ = ByRow()
     oob_decision_function_ = ByRow()
 
@@ -119,6 +121,15 @@ def _check_bags(estimator: Any) -> None:
         "its bags can't be drawn",
     )
     check_rules(rules, n_rows, forest.n_features)
+    for name, dtype, n_values in (
+        ("row_groups_", np.uint32, rules.n_groups and n_rows),
+        ("row_classes_", np.uint16, len(rules.class_draws)),
+    ):
+        own = vars(estimator).get(name)
+        require(
+            own is None or (_is_array(own, (n_rows,), dtype) and own.max() < (n_values or 0)),
+            "its bags can't be drawn",
+        )
     # Drawing the bags again takes no more work than the trees show was done. Without bootstrap,
     # weights may leave rows out, and then their own length bounds the rows.
     is_weighted = weights is not None or "weights_hash_" in vars(estimator)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-BY_ROW = ("row_weights_", "oob_prediction_", "oob_decision_function_", "leaves_", "targets_")
+_OF_BAGS = ("row_weights_", "row_groups_", "row_classes_")
+BY_ROW = (*_OF_BAGS, "oob_prediction_", "oob_decision_function_", "leaves_", "targets_")
 # What a model that was saved without those has in their place.
 IN_THEIR_PLACE = ("weights_hash_", "ranked_rows_")
 HOW_TO_KEEP = "A model file has them only after save(path, keep_rows=True), or with --keep-rows."

@@ -14,6 +14,7 @@ def check_rules(rules: GrowthRules, n_rows: int, n_features: int) -> None:
     counts = {
         "seed": (0, 2**64 - 1),
         "n_draws": (1, min(MAX_DRAWS, MAX_DRAWS_PER_ROW * n_rows)),
+        "n_groups": (1, n_rows),
         "max_features": (1, n_features),
         "max_depth": (1, n_rows),
         "max_leaf_nodes": (2, n_rows + 1),
@@ -23,8 +24,17 @@ def check_rules(rules: GrowthRules, n_rows: int, n_features: int) -> None:
     }
     for name, bounds in counts.items():
         value = getattr(rules, name)
-        is_unset = value is None and name in ("n_draws", "max_depth", "max_leaf_nodes")
+        is_unset = value is None and name in ("n_draws", "n_groups", "max_depth", "max_leaf_nodes")
         require(is_unset or is_count(value, *bounds), f"its {name} is out of range")
+    by_class = rules.class_draws
+    require(
+        isinstance(rules.with_replacement, bool)
+        and isinstance(rules.rests_heavy_rows, bool)
+        and (rules.with_replacement or (rules.n_draws or inf) <= (rules.n_groups or n_rows))
+        and all(is_count(n_draws, 0, MAX_DRAWS) for n_draws in by_class)
+        and (not by_class or (len(by_class), sum(by_class)) == (rules.n_classes, rules.n_draws)),
+        "its bags can't be drawn",
+    )
     for name in ("min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha"):
         value = getattr(rules, name)
         require(isinstance(value, Real) and 0 <= float(value) < inf, f"its {name} is out of range")

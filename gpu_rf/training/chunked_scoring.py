@@ -29,7 +29,7 @@ class ChunkedScorer:
 
     def __init__(self, recipe: Recipe, plan: Plan, codes: Codes, n_kept: int) -> None:
         self._recipe, self._codes, self._n_kept = recipe, codes, n_kept
-        self._held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+        self._held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules, plan.groups)
         require_left_out_rows(plan, self._held_out, recipe.n_trees)
         self._window_ends = recipe.validation.window_ends(range(n_kept, recipe.n_trees))
         self._parts: list[Forest] = []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from math import ceil, inf, isqrt
 from numbers import Integral, Real
-from typing import Any, NoReturn, get_args
+from typing import Any, NamedTuple, NoReturn, get_args
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -13,7 +13,6 @@ from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.rules import GrowthRules
 from gpu_rf.core.votes import Voting
 from gpu_rf.data.schema import Schema
-from gpu_rf.limits import MAX_DRAWS, MAX_DRAWS_PER_ROW
 
 CLASSIFIER_CRITERIA = {
     "gini": Criterion.GINI,
@@ -35,6 +34,15 @@ BYTE_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 BYTE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 
 
+class Draws(NamedTuple):
+    """The fields of `GrowthRules` that have these names. draws.py counts them."""
+
+    n_draws: int | None
+    with_replacement: bool = True
+    class_draws: tuple[int, ...] = ()
+    n_groups: int | None = None
+
+
 def growth_rules(
     parameters: Mapping[str, Any],
     criterion: Criterion,
@@ -42,6 +50,7 @@ def growth_rules(
     n_rows: int,
     schema: Schema,
     classes_per_output: Sequence[int],
+    draws: Draws,
 ) -> GrowthRules:
     """Check the growth parameters for data of this shape. Sizes are clipped, so all fit 32 bits.
 
@@ -55,7 +64,7 @@ def growth_rules(
         criterion=criterion,
         n_classes=n_classes,
         max_features=_max_features(parameters["max_features"], schema),
-        n_draws=_n_draws(flag(parameters, "bootstrap"), parameters["max_samples"], n_rows),
+        **draws._asdict(),
         max_depth=_max_depth(parameters["max_depth"], max_leaf_nodes, n_rows),
         min_samples_split=_min_samples_split(parameters["min_samples_split"], n_rows),
         min_samples_leaf=_min_samples_leaf(parameters["min_samples_leaf"], n_rows),
@@ -88,7 +97,7 @@ def flag(parameters: Mapping[str, Any], name: str) -> bool:
 
 def not_negative(parameters: Mapping[str, Any], name: str) -> float:
     value = parameters[name]
-    if not (_is_number(value) and 0 <= value < inf):
+    if not (is_number(value) and 0 <= value < inf):
         refuse(name, value, "a finite number of at least 0")
     return float(value)
 
@@ -142,7 +151,7 @@ def memory_budget(max_device_memory: Any) -> int | None:
         parts = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", size.lower())
         if parts and parts[2] in BYTE_UNITS:
             size = float(parts[1]) * BYTE_UNITS[parts[2]]
-    if not (_is_number(size) and 1 < size < inf):
+    if not (is_number(size) and 1 < size < inf):
         refuse("max_device_memory", max_device_memory, "None, bytes, or text such as '4GiB'")
     return int(size)
 
@@ -166,22 +175,6 @@ def _max_features(value: Any, schema: Schema) -> int:
             "max_features", value, f"{names}, None, an integer of at least 1 or a float in (0, 1]"
         )
     return min(max(count, 1), n_features)
-
-
-def _n_draws(bootstrap: bool, max_samples: Any, n_rows: int) -> int | None:
-    if max_samples is None:
-        return n_rows if bootstrap else None
-    if not bootstrap:
-        refuse("max_samples", max_samples, "None when bootstrap=False")
-    if not (_is_number(max_samples) and 0 < max_samples < inf):
-        refuse("max_samples", max_samples, "None, an integer of at least 1 or a float above 0")
-    n_draws = int(max_samples) if is_integer(max_samples) else float(max_samples) * n_rows
-    if n_draws > min(MAX_DRAWS, MAX_DRAWS_PER_ROW * n_rows):
-        raise ValueError(
-            f"max_samples={max_samples!r} asks for too many draws from {n_rows:,} rows. The "
-            f"limit is {MAX_DRAWS_PER_ROW:,} draws for each row, and {MAX_DRAWS:,} in all."
-        )
-    return max(int(n_draws), 1)
 
 
 def _max_depth(value: Any, max_leaf_nodes: int | None, n_rows: int) -> int | None:
@@ -217,7 +210,7 @@ def _min_samples_leaf(value: Any, n_rows: int) -> int:
 
 
 def _weight_fraction(value: Any) -> float:
-    if not (_is_number(value) and 0 <= value <= 0.5):
+    if not (is_number(value) and 0 <= value <= 0.5):
         refuse("min_weight_fraction_leaf", value, "a number in [0, 0.5]")
     return float(value)
 
@@ -260,16 +253,16 @@ def checked_seed(random_state: Any) -> int:
     refuse("random_state", random_state, "None, a RandomState or an integer in [0, 2**64)")
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def is_integer(value: Any) -> bool:
-    return _is_number(value) and isinstance(value, Integral)
+    return is_number(value) and isinstance(value, Integral)
 
 
 def _is_float(value: Any) -> bool:
-    return _is_number(value) and not isinstance(value, Integral)
+    return is_number(value) and not isinstance(value, Integral)
 
 
 def refuse(name: str, value: Any, expected: str) -> NoReturn:

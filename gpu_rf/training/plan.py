@@ -11,9 +11,10 @@ from gpu_rf.backends.interface import Backend, Codes, Matrix
 from gpu_rf.backends.selection import as_matrix, as_result, is_on_gpu, to_host
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Weights, bag_settings, hash_of_weights
+from gpu_rf.core.sampler import RowGroups, Sampler, Weights, bag_settings, hash_of_weights
 from gpu_rf.core.values import value_dtype
 from gpu_rf.core.votes import Voting
+from gpu_rf.data.groups import as_groups
 from gpu_rf.data.inputs import (
     as_labels,
     as_targets,
@@ -29,6 +30,7 @@ from gpu_rf.data.summary import Reading, TableSummary, declared_columns
 from gpu_rf.data.targets import Labels, check_counts, encode_outputs, regression_targets
 from gpu_rf.row_sources import ArrayRows, ChangedRows
 from gpu_rf.training.class_weights import weigh_classes
+from gpu_rf.training.draws import count_draws
 from gpu_rf.training.parameters import balances_bags, growth_rules
 from gpu_rf.training.placement import Placement
 from gpu_rf.training.validation import Validation
@@ -49,6 +51,10 @@ class Plan:
     targets: NDArray[Any] = field(default_factory=lambda: np.empty(0))
     # In place of `weights`, for a model that was saved without them.
     weights_hash: str | None = None
+    groups: RowGroups = None
+
+    def sampler(self) -> Sampler:
+        return Sampler.of(self.rules, self.n_rows, self.weights, self.groups, self.targets)
 
     def same_weights(self, weights: Weights) -> bool:
         if self.weights_hash:
@@ -76,10 +82,13 @@ class Recipe:
     placement: Placement
     earlier: Plan | None  # the plan of the trees that a warm start keeps
     resumed_schema: Schema | None = None  # of a checkpoint's trees
+    resumes_format_1: bool = False
 
-    def plan_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Plan, Matrix]:
+    def plan_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, sample_group: Any = None
+    ) -> tuple[Plan, Matrix]:
         """Check the arguments of `fit`. Returns the plan, and X as a backend takes it."""
-        X, y, sample_weight = named_columns(X, y, sample_weight)
+        X, y, sample_weight, sample_group = named_columns(X, y, sample_weight, sample_group)
         device, kept = self.placement.device, self.kept_schema()
         if kept:
             table = matching_table(kept, X, device, self.owner)
@@ -91,7 +100,7 @@ class Recipe:
         else:
             schema = self.schema_of(summarise_table(table, self.reading, weights, is_whole=True))
         matrix = training_matrix(schema, table)
-        return self.plan_with(schema, matrix.shape[0], y, weights), matrix
+        return self.plan_with(schema, matrix.shape[0], y, weights, sample_group), matrix
 
     @property
     def reading(self) -> Reading:
@@ -126,10 +135,13 @@ class Recipe:
             return summary.finish()
         return kept.filled(summary.only(kept.empty_columns).finish())
 
-    def plan_with(self, schema: Schema, n_rows: int, y: Any, weights: Weights) -> Plan:
-        """Check y and make the plan, once X's schema is known and the weights are checked."""
+    def plan_with(
+        self, schema: Schema, n_rows: int, y: Any, weights: Weights, sample_group: Any = None
+    ) -> Plan:
+        """Check y and the groups, and make the plan, given X's schema and checked weights."""
         classes, targets, weights = self._read_targets(y, n_rows, weights)
-        rules = self._rules(schema, classes, targets, weights)
+        groups = as_groups(sample_group, n_rows)
+        rules = self._rules(schema, classes, targets, weights, groups)
         if earlier := self.earlier:
             _check_kept_constraints(earlier, rules)
         same_bags = not earlier or (
@@ -137,11 +149,17 @@ class Recipe:
             and (bag_settings(earlier.rules), earlier.n_rows) == (bag_settings(rules), n_rows)
             and earlier.same_weights(weights)
         )
-        return Plan(schema, classes, rules, n_rows, weights, same_bags, targets)
+        # New trees draw as the kept ones did, so that one sampler knows all the bags.
+        if earlier and same_bags:
+            rules = replace(rules, rests_heavy_rows=earlier.rules.rests_heavy_rows)
+        if self.resumes_format_1:
+            rules = replace(rules, rests_heavy_rows=False)
+        return Plan(schema, classes, rules, n_rows, weights, same_bags, targets, groups=groups)
 
     def replan(self, plan: Plan, schema: Schema) -> Plan:
         """A plan for other columns, with `plan`'s rows and targets and this recipe's rules."""
-        rules = self._rules(schema, plan.classes, plan.targets, plan.weights)
+        rules = self._rules(schema, plan.classes, plan.targets, plan.weights, plan.groups)
+        rules = replace(rules, rests_heavy_rows=plan.rules.rests_heavy_rows)
         return replace(plan, schema=schema, rules=rules)
 
     def _read_targets(
@@ -166,12 +184,18 @@ class Recipe:
         return classes, indices, weights
 
     def _rules(
-        self, schema: Schema, classes: Sequence[Labels], targets: NDArray[Any], weights: Weights
+        self,
+        schema: Schema,
+        classes: Sequence[Labels],
+        targets: NDArray[Any],
+        weights: Weights,
+        groups: RowGroups,
     ) -> GrowthRules:
         n_counted = len(targets) if weights is None else int(np.count_nonzero(weights))
         n_classes = list(map(len, classes)) or [0] * (targets.size // len(targets))
+        draws = count_draws(self.parameters, classes, targets, weights, groups)
         rules = growth_rules(
-            self.parameters, self.criterion, self.seed, n_counted, schema, n_classes
+            self.parameters, self.criterion, self.seed, n_counted, schema, n_classes, draws
         )
         return replace(rules, random_thresholds=self.random_thresholds)
 

@@ -7,18 +7,10 @@ from numpy.typing import NDArray
 
 from gpu_rf.backends.interface import Codes
 from gpu_rf.core.held_out import HeldOut, join_limbs
-from gpu_rf.core.sampler import left_out_chances
 from gpu_rf.forest import Forest
+from gpu_rf.training.left_out import why_none_left_out
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.validation import Metric
-
-# A class counts as never out of bag if no row of it has this chance to be left out of a tree, and
-# the whole forest is not expected to leave out even one.
-LEAST_CHANCE = 0.05
-
-
-class NeverOutOfBagError(ValueError):
-    """The bags leave nothing to score. It is raised before any tree grows."""
 
 
 class Scores(NamedTuple):
@@ -37,31 +29,8 @@ class Scorer(Protocol):
 
 def require_left_out_rows(plan: Plan, held_out: HeldOut, n_trees: int) -> None:
     """Refuse bags that will leave out no row of some class, or no row at all."""
-    n_rows, weights, classes = plan.n_rows, plan.weights, plan.classes
-    shares = np.full(1, 1 / n_rows) if weights is None else weights / weights.max()
-    if weights is not None:
-        shares /= shares.sum()
-    chances = left_out_chances(plan.rules, shares)
-    with np.errstate(divide="ignore", under="ignore"):
-        ever = -np.expm1(n_trees * np.log1p(-chances))
-    if chances.max() < LEAST_CHANCE and ever.mean() * n_rows < 1:
-        raise NeverOutOfBagError(
-            f"With {held_out.sampler.bag_weight:,} draws a tree from {n_rows:,} sample(s), no row "
-            "is ever out of bag. Use a smaller max_samples."
-        )
-    if weights is None or not classes:
-        return
-    rows_classes, labels = held_out.row_values.ravel(), [x for own in classes for x in own.tolist()]
-    weight, expected, likely = (
-        np.bincount(rows_classes, by_row.repeat(held_out.n_outputs), len(labels))
-        for by_row in (shares, ever, chances >= LEAST_CHANCE)
-    )
-    if (is_lost := (weight > 0) & (expected < 1) & (likely == 0)).any():
-        raise NeverOutOfBagError(
-            f"No row of class {labels[is_lost.argmax()]!r} is ever out of bag: the weights put "
-            "each in every tree's bag, so out-of-bag results would ignore the class. Use "
-            "class_weight='balanced_subsample', or a smaller max_samples."
-        )
+    if fault := why_none_left_out(plan, held_out.sampler, n_trees):
+        raise ValueError(fault)
 
 
 def default_score(held_out: HeldOut, terms: NDArray[np.int64]) -> float:
@@ -88,7 +57,7 @@ class OutOfBagScorer:
     def __init__(self, recipe: Recipe, plan: Plan, codes: Codes, n_kept: int) -> None:
         self._validation, self._codes, self._n_kept = recipe.validation, codes, n_kept
         self._targets, self._classes = plan.targets.reshape(plan.n_rows, -1), plan.classes
-        self._held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+        self._held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules, plan.groups)
         require_left_out_rows(plan, self._held_out, recipe.n_trees)
         self._tally = codes.tally(self._held_out, recipe.voting)
         self._sums = np.zeros(self._held_out.n_terms, np.int64)

@@ -36,7 +36,7 @@ class TreeSource(Protocol):
         """The trees with these numbers, in order, some at a time. `paced` parts follow a `Pace`."""
 
     def scorer(self, n_kept: int) -> Scorer:
-        """A scorer that stops no fit before `n_kept` trees. It may raise `NeverOutOfBagError`."""
+        """A scorer that stops no fit before `n_kept` trees. It refuses bags with none left out."""
 
     def release(self) -> None:
         """Free the memory that growth needed. What follows a fit may need it to predict."""
@@ -76,12 +76,15 @@ class LocalSource:
 
     @cached_property
     def _grower(self) -> Grower:
-        return self.codes.grower(self.plan.targets, self.plan.rules, self.plan.weights)
+        return self.codes.grower(
+            self.plan.targets, self.plan.rules, self.plan.weights, self.plan.groups
+        )
 
 
 def fingerprint_of(plan: Plan, codes: Codes) -> str:
     """A hash that is the same, on any backend, for the same training data and the same bags."""
     of_rows = zlib.crc32(bag_settings(plan.rules).encode())
-    for by_row in (plan.targets,) if plan.weights is None else (plan.targets, plan.weights):
-        of_rows = zlib.crc32(np.ascontiguousarray(by_row).data, of_rows)
+    for by_row in (plan.targets, plan.weights, plan.groups):
+        if by_row is not None:
+            of_rows = zlib.crc32(np.ascontiguousarray(by_row).data, of_rows)
     return f"{codes.fingerprint():016x}{of_rows:08x}"

@@ -34,6 +34,7 @@ class TreeStore(Protocol):
     """Keeps finished trees, so that a fit that was stopped need not grow them again."""
 
     schema: Schema | None  # of the trees that it has, by which the fit then reads X
+    is_format_1: bool  # whether they drew the bags of that format
 
     def read(self, trees: range, plan: Plan) -> Forest | None:
         """The first of these trees and perhaps more, or None if the first is not stored."""
@@ -110,6 +111,8 @@ def _start_scoring(source: TreeSource, earlier: Fit | None) -> Scorer:
             source.plan.weights
         ):
             hint = " The weights differ: pass the first fit's sample_weight and class_weight again."
+        elif earlier.plan.rules.n_groups:
+            hint = " The first fit had groups: pass the same sample_group again."
         raise ValueError(
             "Out-of-bag scores need every tree to come from the same data, weights, max_samples "
             f"and seed, and this warm start has changed one of them.{hint}"

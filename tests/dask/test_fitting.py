@@ -18,7 +18,6 @@ import gpu_rf.dask
 from gpu_rf.dask.source import MOST_TREES_IN_TASK, ClusterSource, share_size
 from gpu_rf.estimators.fitting import fit_estimator
 from gpu_rf.training import pace
-from gpu_rf.training.scoring import NeverOutOfBagError
 from tests.dask.support import assert_same_fit, lazy, shop, sorted_by_label, twins
 from tests.estimators.support import assert_same_trees, run_python
 from tests.training.test_trainer import Store
@@ -50,6 +49,18 @@ def test_partitions_give_the_fit_of_one_process(name, y, weights, parameters):
     lazy_weights = None if weights is None else lazy(weights, (7, 293))
     found.fit(lazy(X), lazy(y, (200, 100)), lazy_weights)
     assert_same_fit(found, expected.fit(X, y, weights))
+
+
+def test_groups_and_draws_by_class_give_the_fit_of_one_process():
+    ids = np.arange(300) // 3
+    found, expected = twins(max_samples={"a": 9, "b": 9, "rare": 1}, replace=False)
+    expected.fit(X, LABELS, WEIGHTS + 1, sample_group=ids)
+    for rows in lazy(X), X:
+        found.fit(rows, LABELS, WEIGHTS + 1, sample_group=lazy(ids, (7, 293)))
+        assert_same_fit(found, expected)
+    (frame, y), (found, expected) = shop(), twins("RandomForestRegressor", oob_score=True)
+    found.fit(lazy(frame), lazy(y), sample_group=lazy(frame.city))
+    assert_same_fit(found, expected.fit(frame, y, sample_group=frame.city))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -133,7 +144,7 @@ def test_a_drawn_seed_grows_the_forest_again():
         (lazy(X[:0], (0,)), LABELS[:0], {}, ValueError, "0 sample"),
         (lazy(np.where(X > 2.5, np.inf, X)), LABELS, {}, ValueError, "infinity"),
         (lazy(X), LABELS, {"max_depth": -1}, ValueError, "max_depth"),
-        (lazy(X), LABELS, {"oob_score": True, "max_samples": 50.0}, NeverOutOfBagError, "bag"),
+        (lazy(X), LABELS, {"oob_score": True, "max_samples": 50.0}, ValueError, "bag"),
         (lazy(X), LABELS, {"device": "cuda:99"}, RuntimeError, "cuda:99 can't be used"),
         (lazy(X).map_blocks(lambda _: 1 / 0, meta=X[:0]), LABELS, {}, ZeroDivisionError, "zero"),
         (dask.delayed(X), LABELS, {}, TypeError, "Dask array, frame or series"),

@@ -7,6 +7,7 @@ from sklearn.tree import DecisionTreeClassifier
 from gpu_rf import RandomForestClassifier, RandomForestRegressor
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.data.schema import Schema
+from gpu_rf.training.draws import count_draws
 from gpu_rf.training.parameters import checked_seed, growth_rules, memory_budget
 from tests.estimators.support import ALL_ESTIMATORS
 
@@ -14,7 +15,9 @@ from tests.estimators.support import ALL_ESTIMATORS
 def rules(n_rows=100, n_features=30, n_classes=3, **parameters):
     parameters = RandomForestClassifier(**parameters).get_params()
     seed = checked_seed(parameters["random_state"])
-    return growth_rules(parameters, Criterion.GINI, seed, n_rows, Schema(n_features), [n_classes])
+    draws = count_draws(parameters, [], np.broadcast_to(0, n_rows), None, None)
+    schema = Schema(n_features)
+    return growth_rules(parameters, Criterion.GINI, seed, n_rows, schema, [n_classes], draws)
 
 
 @pytest.mark.parametrize("estimator", ALL_ESTIMATORS)
@@ -96,6 +99,7 @@ BAD_VALUES = {
     "n_iter_no_change": [0],
     "tol": [-1],
     "warm_start": ["yes", None],
+    "replace": ["no", 0, None],
     "bootstrap": ["no", None],
     "max_samples": [0, -0.5, np.inf, 10**6, 1e308, 10**400],
     "voting": ["majority", None],

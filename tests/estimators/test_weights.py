@@ -112,10 +112,9 @@ def test_coin_flips_score_a_half_out_of_bag(backend, class_weight):
     assert forest.oob_score_ == pytest.approx(0.5, abs=0.06)
 
 
-def test_a_class_that_is_in_every_bag_cannot_be_scored_out_of_bag(backend):
+def test_a_rare_class_with_balanced_weights_is_scored_out_of_bag(backend):
     X, y = np.arange(1000.0)[:, None], np.where(np.arange(1000) < 10, "rare", "usual")
-    forest = backend.forest(RandomForestClassifier, 5, class_weight="balanced")
+    forest = backend.forest(RandomForestClassifier, 5, class_weight="balanced", oob_score=True)
     assert forest.fit(X, y).predict([[5], [500]]).tolist() == ["rare", "usual"]
-    with pytest.raises(ValueError, match=r"'rare'.*balanced_subsample.*max_samples"):
-        forest.set_params(oob_score=True).fit(X, y)
+    assert np.count_nonzero(forest.oob_decision_function_[:10, 0] > 0.5) >= 5
     assert forest.set_params(class_weight="balanced_subsample").fit(X, y).oob_score_ > 0.99

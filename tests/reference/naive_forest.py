@@ -57,17 +57,41 @@ def unit_interval(bits):
     return (bits >> 32) * 2.0**-32
 
 
-def bag(rules, tree, n_rows, weights=None):
-    """Each distinct row's weight."""
-    sampler = Sampler.of(rules, n_rows, weights)
+def bag(rules, tree, n_rows, weights=None, groups=None, targets=None):
+    """Each distinct row's weight. Only the tables are the sampler's."""
+    sampler = Sampler.of(rules, n_rows, weights, groups, targets)
+    fixed = [1] * n_rows if sampler.fixed_weights is None else sampler.fixed_weights.tolist()
     if rules.n_draws is None:
-        fixed = [1] * n_rows if sampler.fixed_weights is None else sampler.fixed_weights.tolist()
         return +Counter(dict(enumerate(fixed)))
-    draws = (stream(stream(tree_key(rules, tree), 0), draw) for draw in range(rules.n_draws))
-    if sampler.draw_bounds is None:
-        return Counter(bits * n_rows >> 64 for bits in draws)
-    bounds = sampler.draw_bounds.tolist()
-    return Counter(bisect_right(bounds, bits >> 1) for bits in draws)
+    key, strata = stream(tree_key(rules, tree), 0), sampler.strata
+    units = range(n_rows) if groups is None else sampler.groups.tolist()
+    if strata is None:
+        n_units = max(units) + 1
+        drawn = Counter(stream(key, draw) * n_units >> 64 for draw in range(rules.n_draws))
+    else:
+        slots = (slot for record in strata.records for slot in drawn_slots(strata, record, key))
+        drawn = Counter(slot if strata.units is None else int(strata.units[slot]) for slot in slots)
+    return +Counter({row: drawn[unit] * fixed[row] for row, unit in enumerate(units)})
+
+
+def drawn_slots(strata, record, key):
+    light_bound, first_draw, n_draws, first, n_slots = record.tolist()[:5]
+    bounds = None if strata.bounds is None else strata.bounds[first : first + n_slots].tolist()
+    for draw in range(n_draws):
+        bits = stream(key, first_draw + draw)
+        if not strata.with_replacement:
+            yield first + feature_at(stream(key, first_draw), draw, n_slots)
+        elif bounds is None:
+            yield first + (bits * n_slots >> 64)
+        else:
+            for _ in range(16):
+                slot = first + bisect_right(bounds, bits >> 1)
+                if strata.rests is None or stream(key, 2**32 + slot) >> 48 >= strata.rests[slot]:
+                    break
+                bits = stream(bits, 0)
+            else:
+                slot = first + bisect_right(bounds, (bits >> 1) % (light_bound or 2**63))
+            yield slot
 
 
 def balanced(counts, balancer):

@@ -37,10 +37,11 @@ def _table():
 X, VALUES = _table()
 LABELS, FLAGS, COUNTS = np.digitize(VALUES, [1.2, 2.4]), VALUES > 1.7, np.floor(3 * VALUES)
 WEIGHTS = np.arange(N_ROWS) % 5 / 2
+GROUPS = np.arange(N_ROWS) % 37 * 3 + LABELS
 
 
-def case(kind, y, X=X, weights=None, **parameters):
-    return kind, {"n_estimators": 4, "random_state": 7, **parameters}, X, y, weights
+def case(kind, y, X=X, weights=None, groups=None, **parameters):
+    return kind, {"n_estimators": 4, "random_state": 7, **parameters}, X, y, weights, groups
 
 
 CLASSIFIER, REGRESSOR = RandomForestClassifier, RandomForestRegressor
@@ -63,6 +64,13 @@ CASES = {
     "balanced bags": case(CLASSIFIER, LABELS, class_weight="balanced_subsample"),
     "few draws": case(REGRESSOR, VALUES, max_samples=0.3, oob_score=True),
     "many draws": case(CLASSIFIER, FLAGS, max_samples=2.5),
+    "heavy rows": case(REGRESSOR, VALUES, weights=WEIGHTS**9, oob_score=True),
+    "draws by class": case(CLASSIFIER, LABELS, max_samples={0: 300, 1: 50, 2: 0.5}, oob_score=True),
+    "no replacement": case(REGRESSOR, VALUES, weights=WEIGHTS, replace=False, oob_score=True),
+    "groups": case(QuantileForestRegressor, VALUES, weights=WEIGHTS, groups=GROUPS, oob_score=True),
+    "groups by class": case(
+        CLASSIFIER, LABELS, groups=GROUPS, replace=False, max_samples={0: 9, 1: 9, 2: 9}
+    ),
     "limits": case(CLASSIFIER, LABELS, max_depth=5, min_samples_split=9, max_features=None),
     "least gain": case(
         REGRESSOR, VALUES, min_impurity_decrease=1e-3, min_weight_fraction_leaf=0.02
@@ -78,8 +86,8 @@ CASES = {
 
 
 def results(name, device):
-    kind, parameters, X, y, weights = CASES[name]
-    forest = kind(device=device, **parameters).fit(X, y, weights)
+    kind, parameters, X, y, weights, groups = CASES[name]
+    forest = kind(device=device, **parameters).fit(X, y, weights, sample_group=groups)
     found = {
         "trees": list(forest.forest_.arrays().values()),
         "bags": [*forest.estimators_samples_, str(forest.fingerprint_)],
@@ -93,11 +101,13 @@ def results(name, device):
         by_row = getattr(forest, "oob_prediction_", getattr(forest, "oob_decision_function_", 0))
         found["out of bag"] = [forest.oob_curve_, by_row]
     if forest.oob_score:
-        selector = gpu_rf.OOBFeatureSelector(forest, step=3).fit(X, y, weights)
+        selector = gpu_rf.OOBFeatureSelector(forest, step=3).fit(X, y, weights, sample_group=groups)
         found["selection"] = [selector.ranking_, selector.oob_errors_]
         found["importance"] = [gpu_rf.oob_permutation_importance(forest, X, y).importances]
         found["interactions"] = [gpu_rf.interaction_strength(forest, X, y)]
-    forest.set_params(warm_start=True, n_estimators=forest.n_estimators_ + 2).fit(X, y, weights)
+    forest.set_params(warm_start=True, n_estimators=forest.n_estimators_ + 2).fit(
+        X, y, weights, sample_group=groups
+    )
     found["warm start"] = list(forest.forest_.arrays().values())
     return found
 

@@ -22,7 +22,8 @@ from gpu_rf.core.criteria import Criterion
 from gpu_rf.io import checkpoints
 from gpu_rf.io.models import load_model
 from tests.estimators.support import GRADES
-from tests.storage.version_1.write_more import CASES, JOB, NUMBERS, X, results
+from tests.storage.version_1.write_more import CASES, JOB, LABELS, NUMBERS, X, results
+from tests.storage.version_2.write import BAGS
 
 HERE = Path(__file__).parent
 FOLDERS = {"format 1": HERE / "version_1" / "more", "format 2": HERE / "version_2" / "kept"}
@@ -77,6 +78,12 @@ def test_a_file_without_its_rows_still_knows_them(name):
     found = gpu_rf.oob_permutation_importance(model, X, y, sample_weight=weights)
     assert found.importances_mean.tolist() == expected["shuffled"]
     assert name != "weighted" or model.predict(X, [0.1, 0.9]).tolist() == expected["quantiles"]
+
+
+@pytest.mark.parametrize("name", BAGS)
+def test_a_file_keeps_each_kind_of_bag(name):
+    expected = json.loads((FOLDERS["format 2"] / "bags.json").read_text())[name]
+    assert results(gpu_rf.load(FOLDERS["format 2"] / f"{name}.npz"), LABELS) == expected
 
 
 def test_a_file_keeps_the_order_of_a_categorical():

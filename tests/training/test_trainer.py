@@ -23,7 +23,7 @@ Y = X[:, 0] + RNG.random(300)
 class Store(dict):
     """Keeps parts by their first tree."""
 
-    schema = None
+    schema, is_format_1 = None, False
 
     def read(self, trees, plan):
         return self.get(trees.start)

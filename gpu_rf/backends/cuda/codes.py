@@ -26,7 +26,7 @@ from gpu_rf.backends.numpy.backend import NumpyCodes
 from gpu_rf.core.held_out import Groups, HeldOut, Loss
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Weights
+from gpu_rf.core.sampler import RowGroups, Weights
 from gpu_rf.core.votes import Voting
 from gpu_rf.forest import Forest
 
@@ -56,12 +56,16 @@ class ResidentCodes:
         return ResidentCodes(self.device, self.shapes, kept)
 
     def grower(
-        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+        self,
+        targets: NDArray[Any],
+        rules: GrowthRules,
+        weights: Weights = None,
+        groups: RowGroups = None,
     ) -> CudaGrower:
         device, shapes, codes = self.device, self.shapes, self.codes
         need = MemoryNeed.of_codes(shapes, rules, codes, codes.matrix)
         available = device.free_memory() + need.for_codes(streamed=False)
-        load = partial(ResidentInputs, device, shapes, codes, targets, rules, weights)
+        load = partial(ResidentInputs, device, shapes, codes, targets, rules, weights, groups)
         return CudaGrower(device, need, available, [Layout(False, load)])
 
     @needing_room("the out-of-bag votes")
@@ -102,7 +106,11 @@ class StreamedCodes(NumpyCodes):
     shapes: LaunchShapes
 
     def grower(
-        self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None
+        self,
+        targets: NDArray[Any],
+        rules: GrowthRules,
+        weights: Weights = None,
+        groups: RowGroups = None,
     ) -> CudaGrower:
         """Make a grower that uploads each batch's rows, or all rows if a small tree then fits.
 
@@ -112,11 +120,11 @@ class StreamedCodes(NumpyCodes):
 
         def stream() -> StreamedInputs:
             rows = UploadedRows(device, codes)
-            return StreamedInputs(device, shapes, rows, targets, rules, weights)
+            return StreamedInputs(device, shapes, rows, targets, rules, weights, groups)
 
         def copy_all() -> ResidentInputs:
             copied = DeviceCodes.uploaded(device, shapes, codes)
-            return ResidentInputs(device, shapes, copied, targets, rules, weights)
+            return ResidentInputs(device, shapes, copied, targets, rules, weights, groups)
 
         need, free = MemoryNeed.of_codes(shapes, rules, codes, codes.rows), device.free_memory()
         is_worth_trying = need.should_stream(free) and need.may_keep_codes(free)

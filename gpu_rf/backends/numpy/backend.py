@@ -22,7 +22,7 @@ from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.host_memory import require_host_memory
 from gpu_rf.core.leaf_index import LeafRows
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import Weights
+from gpu_rf.core.sampler import RowGroups, Weights
 from gpu_rf.core.shapley import ShapPlan
 from gpu_rf.core.summary import Summary
 from gpu_rf.core.values import CODE_LIMITS
@@ -50,8 +50,14 @@ class NumpyCodes:
     def select_features(self, features: NDArray[Any]) -> Self:
         return replace(self, codes=self.codes.select(features))
 
-    def grower(self, targets: NDArray[Any], rules: GrowthRules, weights: Weights = None) -> Grower:
-        return NumpyGrower(self.codes, targets, rules, self.n_threads, weights)
+    def grower(
+        self,
+        targets: NDArray[Any],
+        rules: GrowthRules,
+        weights: Weights = None,
+        groups: RowGroups = None,
+    ) -> Grower:
+        return NumpyGrower(self.codes, targets, rules, self.n_threads, weights, groups)
 
     def tally(self, held_out: HeldOut, voting: Voting) -> Tally:
         if held_out.n_classes:

@@ -1,4 +1,4 @@
-"""A file's rows as the X, y and weights of a new model."""
+"""A file's rows as the X, y, weights and groups of a new model."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,7 @@ from gpu_rf.cli.tables.parquet import ParquetFiles
 from gpu_rf.cli.tables.targets import Target, Task
 from gpu_rf.data import arrow_text
 from gpu_rf.data.schema import Schema
+from gpu_rf.data.spelling import tidy
 
 # Parquet with more cells than this stays on disk, and is read again for each pass over it.
 HELD_CELLS = 2**27
@@ -31,6 +32,7 @@ class Roles:
     weight: str | None = None
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Examples:
     roles: Roles  # as the file spells them
     n_without_target: int
     schema: Schema  # as far as it is known: how X is spelled, and its markers
+    groups: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,21 @@ class Rows:
             )
         return weights
 
+    def groups(self, name: str | None) -> NDArray[Any] | None:
+        """A number for each row's id. Text counts as it is written, so 007 is not 7."""
+        if name is None:
+            return None
+        levels = self.cells(name).levels
+        ids = (tidy(own) if isinstance(own, str) else own for own in levels.plain())
+        number_of: dict[Any, int] = {None: -1, "": -1}
+        numbers = [number_of.setdefault(own, len(number_of)) for own in ids]
+        groups = np.array([*numbers, -1])[levels.codes]
+        if len(bad := np.flatnonzero(groups < 0)):
+            raise ValueError(
+                f"The group {name!r} is missing in data row {self.numbers[bad[0]] + 1:,}."
+            )
+        return groups
+
 
 def read_examples(
     data: str,
@@ -93,7 +111,7 @@ def read_examples(
     """
     file = open_table(data, dialect, roles.target)
     roles = _spelled(roles, file, data)
-    labelling = list(dict.fromkeys([*roles.target, *filter(None, [roles.weight])]))
+    labelling = list(dict.fromkeys([*roles.target, *filter(None, [roles.weight, roles.group])]))
     others = {*labelling, *roles.ignore}
     if clashing := others.intersection(roles.categorical):
         raise ValueError(f"--categorical is for features, and {clashing.pop()!r} is not one.")
@@ -116,7 +134,7 @@ def read_examples(
     if other_tasks:
         raise ValueError("Some targets look like labels, and some like numbers. Pass --task.")
     y = stacked([target.read(task, schema.shared_markers) for target in targets])
-    weights = rows.weights(roles.weight)
+    weights, groups = rows.weights(roles.weight), rows.groups(roles.group)
     known = [name for column, name in enumerate(features) if column in levelled]
     declared = Roles(categorical=[*roles.categorical, *known])
     if isinstance(file, ParquetFiles) and is_large:
@@ -130,7 +148,7 @@ def read_examples(
                 pool.map(lambda at: _typed(unread.pop(at), schema, at, declared), [*unread])
             )
         X = pa.table(columns, names=features)
-    return Examples(X, y, weights, task, roles, n_rows - len(y), schema)
+    return Examples(X, y, weights, task, roles, n_rows - len(y), schema, groups)
 
 
 def stacked(outputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -145,7 +163,8 @@ def _spelled(roles: Roles, file: TableFile, data: str) -> Roles:
     find = partial(find_columns, names=file.columns, source=data)
     weight = roles.weight and find([roles.weight])[0]
     target = list(dict.fromkeys(find(roles.target)))
-    return Roles(target, weight, find(roles.ignore), find(roles.categorical))
+    group = roles.group and find([roles.group])[0]
+    return Roles(target, weight, find(roles.ignore), find(roles.categorical), group)
 
 
 def _is_feature(name: str, file: TableFile, table: pa.Table, data: str) -> bool:

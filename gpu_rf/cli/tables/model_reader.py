@@ -38,10 +38,11 @@ class ModelReader:
         wanted = [*(names or ()), *roles.target, *keep]
         file = self._file = open_table(data, dialect, wanted)
         self.keep, target = list(dict.fromkeys(self._find(keep))), self._find(roles.target)
-        self._roles = Roles(target, roles.weight and self._find([roles.weight])[0])
+        weight, group = (name and self._find([name])[0] for name in (roles.weight, roles.group))
+        self._roles = Roles(target, weight, group=group)
         if target and len(target) != model.n_outputs_:
             raise ValueError(f"The model has {model.n_outputs_} output(s), not {len(target)}.")
-        self._labelling = [*target, *filter(None, [self._roles.weight])]
+        self._labelling = [*target, *filter(None, [weight, group])]
         if names:
             self._features = self._find(names)
             return
@@ -95,7 +96,8 @@ class ModelReader:
                 n_found += len(rows)
                 y = stacked(list(map(self._target, targets, classes)))
                 X, weights = self.features(rows), rows.weights(roles.weight)
-                yield Examples(X, y, weights, task, roles, len(chunk) - len(rows), self._schema)
+                n_without, groups = len(chunk) - len(rows), rows.groups(roles.group)
+                yield Examples(X, y, weights, task, roles, n_without, self._schema, groups)
         if not n_found:
             raise ValueError(f"No row of {self._data} has a target.")
 

@@ -54,7 +54,8 @@ DEVICE u64 cut_windows(const Window (&windows)[N], u32 rank, u32 (&cuts)[N]) {
 }
 
 // Writes `found`, (rows, outputs, quantiles). With `in_bag`, (trees / 64, training rows), the rows
-// are the training rows from `first_row`: each skips the trees that drew it, and its own target.
+// are the training rows from `first_row`: each skips the trees that drew it. With
+// `members_of_rows`, it skips its own target too.
 KERNEL(256)
 find_quantiles(const void* __restrict__ leaves, const i64* __restrict__ roots, IndexShape shape,
                const u64* __restrict__ starts, const u32* __restrict__ members,
@@ -68,8 +69,8 @@ find_quantiles(const void* __restrict__ leaves, const i64* __restrict__ roots, I
   const u64 output = task / n_quantiles % shape.n_outputs, own_row = first_row + row;
   members += output * shape.n_trees * shape.n_members;
   if (running) running += output * shape.n_trees * (u64(shape.n_members) + 1);
-  const u32 own_rank = in_bag ? members_of_rows[output * n_training_rows + own_row] : ~0u;
-  const u32 own_weight = !in_bag ? 0 : weights ? weights[own_row] : 1;
+  const u32 own_rank = members_of_rows ? members_of_rows[output * n_training_rows + own_row] : ~0u;
+  const u32 own_weight = !members_of_rows ? 0 : weights ? weights[own_row] : 1;
 
   const auto open = [&](u32 tree) -> Window {
     if (tree >= shape.n_trees) return {};

@@ -16,15 +16,23 @@ place_rows(const i64* __restrict__ order, const u16* __restrict__ labels,
   if (fixed_weights) fixed_weights[place] = row_weights ? row_weights[row] : 1;
 }
 
-// A thread owns a draw. For each of up to 64 trees, it sets the tree's bit in the drawn row's word
+// A thread owns a draw. For each of up to 64 trees, it sets the tree's bit in the drawn unit's word
 // of zeroed `in_bag`.
 KERNEL(1024) mark_bags(Sampler sampler, u64 first_tree, u32 n_trees, u64* in_bag) {
   const u64 draw = thread_in_grid();
   if (draw >= sampler.n_draws) return;
   for (u32 tree = 0; tree < n_trees; ++tree) {
-    const u32 row = drawn_row(sampler, bag_key(sampler, first_tree + tree), draw);
-    atomicOr(in_bag + row, u64(1) << tree);
+    const u32 unit = drawn_unit(sampler, bag_key(sampler, first_tree + tree), draw);
+    atomicOr(in_bag + unit, u64(1) << tree);
   }
+}
+
+// A thread owns a row, and writes its group's marks to its word of `in_bag`.
+KERNEL(1024)
+spread_marks(const u64* __restrict__ marks, const u32* __restrict__ groups, u32 n_rows,
+             u64* __restrict__ in_bag) {
+  const u64 row = thread_in_grid();
+  if (row < n_rows) in_bag[row] = marks[groups[row]];
 }
 
 // The other kernels give a warp to each chunk of each tree's places, tree by tree, so that the
@@ -45,19 +53,53 @@ DEVICE u32 weight_at(const u32* __restrict__ weights, u32 tree, u32 place, const
   return weights[rules.bootstrap ? u64(tree) * rules.n_rows + place : place];
 }
 
-// A tree's warps share its draws, and count them into zeroed `weights`.
+// A tree's warps share its draws, and count them into zeroed `weights`, (trees, units). Each is
+// counted at its row's place, or with null `place_of_row` at its unit's own number.
 KERNEL(1024)
 count_draws(Rules rules, Sampler sampler, u64 first_tree, u32 n_trees,
             const u32* __restrict__ place_of_row, u32* __restrict__ weights) {
   const TreeChunk chunk = tree_chunk(rules);
   if (chunk.tree >= n_trees) return;
   const u64 key = bag_key(sampler, first_tree + chunk.tree);
-  u32* counts = weights + u64(chunk.tree) * rules.n_rows;
+  u32* counts = weights + u64(chunk.tree) * sampler.n_units;
+  const u64 first = u64(chunk.index) * WARP_SIZE + lane_index();
+  const u64 step = u64(chunk.n_chunks) * WARP_SIZE;
+  if (!sampler.strata && place_of_row) {
+    // The usual bag has a loop of its own, with no branch between the loads that are in flight.
 #pragma unroll 4
-  for (u64 draw = u64(chunk.index) * WARP_SIZE + lane_index(); draw < sampler.n_draws;
-       draw += u64(chunk.n_chunks) * WARP_SIZE) {
-    atomicAdd(&counts[place_of_row[drawn_row(sampler, key, draw)]], 1u);
+    for (u64 draw = first; draw < sampler.n_draws; draw += step) {
+      atomicAdd(&counts[place_of_row[drawn_unit(sampler, key, draw)]], 1u);
+    }
+    return;
   }
+#pragma unroll 1
+  for (u64 draw = first; draw < sampler.n_draws; draw += step) {
+    const u32 unit = drawn_unit(sampler, key, draw);
+    atomicAdd(&counts[place_of_row ? place_of_row[unit] : unit], 1u);
+  }
+}
+
+// Writes `weights`, (trees, places): the `counts` of each row's unit, (trees, units), times the
+// row's factor. Adds them to each tree's zeroed total. `groups` and `factors` may be null.
+KERNEL(1024)
+weigh_rows(Rules rules, u32 n_trees, const u64* __restrict__ sorted_entries,
+           const u32* __restrict__ groups, const u32* __restrict__ factors,
+           const u32* __restrict__ counts, u32 n_units, u32* __restrict__ weights,
+           u32* __restrict__ totals) {
+  const TreeChunk chunk = tree_chunk(rules);
+  if (chunk.tree >= n_trees) return;
+  const Span places = part_of({0, rules.n_rows}, chunk.index, rules.chunk_rows);
+  u32 total = 0;
+#pragma unroll 4
+  for (u32 place = places.begin + lane_index(); place < places.end; place += WARP_SIZE) {
+    const u32 row = u32(sorted_entries[place]);
+    const u32 count = counts[u64(chunk.tree) * n_units + (groups ? groups[row] : row)];
+    const u32 weight = factors ? count * factors[row] : count;
+    weights[u64(chunk.tree) * rules.n_rows + place] = weight;
+    total += weight;
+  }
+  total = warp_sum(total);
+  if (lane_index() == 0) atomicAdd(&totals[chunk.tree], total);
 }
 
 // Adds the draws to zeroed (trees, groups) `group_draws`. A group's places are neighbours, so a

@@ -10,6 +10,8 @@
 #include "primitives/warp.cuh"
 
 constexpr u64 SHUFFLE_STREAM = 4;
+// The places at which a row looks for a donor that was not drawn together with it.
+constexpr u32 MOST_DONORS = 64;
 
 enum Loss : u32 { MISMATCH, SQUARED_ERROR, NEGATED_PRODUCT };
 
@@ -66,13 +68,14 @@ mark_first_tests(HeldOut fit, u32 n_nodes, const i32* __restrict__ group_of, Lin
   links[index].group = group + 1;
 }
 
-// Passed by value. The first five are addresses.
+// Passed by value. The first six are addresses.
 struct Shuffle {
   u64 rows;
   u64 list_starts;
   u64 links;
   u64 group_of;        // i32, per feature
   u64 first_features;  // u32, per group
+  u64 row_groups;      // u32, per row: the unit that it is drawn with. 0 if rows are drawn alone.
   u32 n_listed;
   u32 n_groups;
   u32 loss;
@@ -121,6 +124,17 @@ struct ListedRow {
     return walkers[0];
   }
 
+  // The first row from place `at` on that is not of this row's unit, whose values it may share.
+  DEVICE u32 donor_from(u32 at, const u32* starts) const {
+    const u32* const rows = at_address<u32>(shuffle.rows);
+    const u32* const units = at_address<u32>(shuffle.row_groups);
+#pragma unroll 1
+    for (u32 n = 1; units && n < MOST_DONORS && units[rows[at]] == units[row]; ++n) {
+      at = at + 1 < starts[1] ? at + 1 : starts[0];
+    }
+    return rows[at];
+  }
+
   // Calls `visit(node, swap)` for each first test above `node`, from node `highest` down.
   template <typename Visit>
   DEVICE void visit_tests(u32 node, u32 highest, Visit visit) const {
@@ -136,7 +150,7 @@ struct ListedRow {
       } while (!link.group);
       const u32 feature = at_address<u32>(shuffle.first_features)[link.group - 1];
       const u32 ahead = place + 1 + below(stream(key, feature + 1), size - 1);
-      const u32 donor = at_address<u32>(shuffle.rows)[ahead < starts[1] ? ahead : ahead - size];
+      const u32 donor = donor_from(ahead < starts[1] ? ahead : ahead - size, starts);
       visit(node, Swap{i32(link.group - 1), donor});
     }
   }

@@ -75,8 +75,9 @@ class CudaLeafIndex:
         self, sampler: Sampler, quantiles: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         device, leaves = self._device, self._source.leaves
-        own = self._mark_bags(sampler), device.upload(self._source.members_of_rows())
-        find = self._quantile_finder(quantiles, *own)
+        is_listed = self._source.homes is None  # Otherwise no tree that left a row out lists it.
+        own = device.upload(self._source.members_of_rows()) if is_listed else None
+        find = self._quantile_finder(quantiles, self._mark_bags(sampler), own)
         out = np.empty((len(leaves), self._n_outputs, len(quantiles)))
 
         def find_chunk(rows: slice) -> None:
@@ -140,7 +141,7 @@ class CudaLeafIndex:
         first, end = trees.start, trees.stop
         device, kernels = self._device, kernels_of("analysis/leaf_index.cu")
         n_members, bounds = self._source.n_members, self._node_bounds
-        leaves = device.upload(self._source.leaves[:, first:end])
+        leaves = device.upload(self._source.listed_at[:, first:end])
         keys = device.empty((end - first) * n_members, np.uint64)
         for output in range(self._n_outputs):
             arguments = leaves, self._roots[first:end], self._shape(leaves), rows[output], keys

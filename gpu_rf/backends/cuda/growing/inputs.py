@@ -15,7 +15,7 @@ from gpu_rf.backends.cuda.shapes import WARP_SIZE, LaunchShapes, per_thread
 from gpu_rf.core.categories import LevelRanker
 from gpu_rf.core.criteria import log2_table
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import BagBalancer, Sampler, Weights
+from gpu_rf.core.sampler import BagBalancer, RowGroups, Sampler, Weights
 from gpu_rf.core.streams import feistel_shape
 from gpu_rf.kernels import Kernel, new_struct, struct_dtype
 
@@ -47,6 +47,7 @@ class GrowthInputs(ABC):
         targets: NDArray[Any],
         rules: GrowthRules,
         weights: Weights = None,
+        groups: RowGroups = None,
     ) -> None:
         self.device, self.shapes, self.codes, self.rules = device, shapes, codes, rules
         self.code_type = codes.code_type
@@ -54,7 +55,7 @@ class GrowthInputs(ABC):
         self.kernel_rules = _kernel_rules(codes, rules, shapes)
         self._tables: dict[str, DeviceArray] = {}
         self.log_table = device.upload(log2_table()) if rules.criterion.uses_log_table else None
-        self.sampler = Sampler.of(rules, codes.n_rows, weights)
+        self.sampler = Sampler.of(rules, codes.n_rows, weights, groups, targets)
         self._load_options(targets, weights)
         self._load_rows(targets)
 

@@ -68,8 +68,9 @@ class MemoryNeed:
         """The bytes that are held from the first batch to the last."""
         rules = self.rules
         tables = 24 * self.n_features + 8 * self.n_values * rules.random_thresholds
-        # A row's place and entry, its weight's bound, and its group.
-        per_row = 20 + 4 * rules.balance_bags + self._target_bytes
+        # A row's place and entry, the sampler's tables for any weights, and its class to balance.
+        per_row = 26 + 4 * rules.balance_bags + self._target_bytes
+        tables += 0 if streamed else 14 * (rules.n_groups or 0) + 40 * len(rules.class_draws)
         return self.for_codes(streamed) + tables + (0 if streamed else self.n_rows * per_row)
 
     def for_a_tree(self, streamed: bool, n_leaves: int | None = None) -> int:
@@ -98,7 +99,9 @@ class MemoryNeed:
             + (n_leaves // 2 + n_entries // self.shapes.chunk_rows) * per_chunk
             + min(n_leaves, n_entries // rules.measured_rows) * large_node
         )
-        drawing = 0 if streamed else 4 * self.n_rows + 8 * n_entries
+        # Each row's weight, and beside it first its unit's draws and then the bag.
+        n_counts = rules.n_groups or (0 if rules.with_replacement else self.n_rows)
+        drawing = 0 if streamed else 4 * self.n_rows + max(4 * n_counts, 8 * n_entries)
         n_levels = sum(min(n_levels, self.n_rows) for _, n_levels in rules.categorical)
         return max(growing, drawing) + (LEVEL_BYTES + 2) * n_levels
 
@@ -106,8 +109,9 @@ class MemoryNeed:
         """The bytes with which the fit is sure to work."""
         # The rows are sorted by target before any tree grows.
         sorting = 0 if streamed else 12 * self.n_rows
-        # A bag may have some more rows than it expects.
-        tree = self.for_a_tree(streamed) * (1 + 2 / math.sqrt(self.bag_rows))
+        # A bag may have some more rows, or groups of them, than it expects.
+        n_units = expected_bag_rows(self.rules, self.rules.n_groups or self.n_rows)
+        tree = self.for_a_tree(streamed) * (1 + 2 / math.sqrt(n_units))
         return self.for_all_trees(streamed) + max(math.ceil(tree), sorting) + SPARE_BYTES
 
     @property
@@ -137,7 +141,9 @@ class MemoryNeed:
         cures = ["Free some memory", "raise max_device_memory if it is set"]
         if self.enough <= available:  # Another process took it, or it lies in fragments.
             n_draws = 0
-        if n_draws:
+        if n_draws and self.rules.class_draws:
+            cures.append(f"give max_samples {n_draws} draws in all, which fit")
+        elif n_draws:
             bootstrap = "" if self.rules.bootstrap else "bootstrap=True and "
             cures.append(f"set {bootstrap}max_samples={n_draws}, which fits")
         return FitTooLargeError(

@@ -25,14 +25,9 @@ class ResidentInputs(GrowthInputs):
         n_chunks = n_trees * divide_up(n_rows, self.shapes.chunk_rows)
         self.codes.downloads.clear()
 
-        weights = self._fixed_weights
-        if weights is None:
-            weights = device.zeros((n_trees, n_rows), np.uint32)
-            drawing = self._device_sampler.struct, trees.start, n_trees, self._place_of_row
-            self.per_warp(kernels["count_draws"], n_chunks, rules, *drawing, weights)
-        root_weights = np.full(n_trees, self._bag_weight, np.uint32)
+        weights, root_weights = self._weigh_rows(trees, n_chunks)
         if self.balancer:
-            root_weights = self._balance_bags(self.balancer, weights, n_chunks)
+            root_weights = device.upload(self._balance_bags(self.balancer, weights, n_chunks))
 
         chunk_starts = device.zeros(n_chunks + 1, np.uint32)
         self.per_warp(kernels["size_bags"], n_chunks, rules, n_trees, weights, chunk_starts)
@@ -41,7 +36,27 @@ class ResidentInputs(GrowthInputs):
         entries = device.empty(int(device.download(chunk_starts[-1:])[0]), np.uint64)
         filling = weights, chunk_starts, self._sorted_entries, entries
         self.per_warp(kernels["fill_bags"], n_chunks, rules, n_trees, *filling)
-        return self, Bags(entries, chunk_starts, device.upload(root_weights))
+        return self, Bags(entries, chunk_starts, root_weights)
+
+    def _weigh_rows(self, trees: range, n_chunks: int) -> tuple[DeviceArray, DeviceArray]:
+        """Each place's weight in each tree, or in all without bootstrap, and each tree's total."""
+        device, kernels, sampler = self.device, kernels_of(FILE), self._device_sampler
+        n_trees, n_units = len(trees), self.sampler.n_units
+        counts = self._fixed_weights
+        if counts is None:
+            counts = device.zeros((n_trees, n_units), np.uint32)
+            places = self._place_of_row if self._bag_weight else None
+            drawing = sampler.struct, trees.start, n_trees, places, counts
+            self.per_warp(kernels["count_draws"], n_chunks, self.kernel_rules, *drawing)
+        if self._bag_weight:
+            return counts, device.upload(np.full(n_trees, self._bag_weight, np.uint32))
+        weights = device.empty((n_trees, self.codes.n_rows), np.uint32)
+        totals = device.zeros(n_trees, np.uint32)
+        self.per_warp(
+            kernels["weigh_rows"], n_chunks, self.kernel_rules, n_trees, self._sorted_entries,
+            sampler.groups, self._factors, counts, n_units, weights, totals,
+        )  # fmt: skip
+        return weights, totals
 
     def _load_rows(self, targets: NDArray[Any]) -> None:
         self._sort_rows(targets)
@@ -60,10 +75,11 @@ class ResidentInputs(GrowthInputs):
         self._place_of_row = device.empty(n_rows, np.uint32)
         self._sorted_entries = device.empty(n_rows, np.uint64)
         self._fixed_weights = None if rules.bootstrap else device.empty(n_rows, np.uint32)
+        factors = self.upload(self.sampler.fixed_weights)
+        self._factors = factors if rules.bootstrap else None
         self.per_thread(
-            kernels_of(FILE)["place_rows"], n_rows, order, labels,
-            self.upload(self.sampler.fixed_weights), n_rows, self._place_of_row,
-            self._sorted_entries, self._fixed_weights,
+            kernels_of(FILE)["place_rows"], n_rows, order, labels, factors, n_rows,
+            self._place_of_row, self._sorted_entries, self._fixed_weights,
         )  # fmt: skip
 
     def _balance_bags(

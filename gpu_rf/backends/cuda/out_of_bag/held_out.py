@@ -74,11 +74,11 @@ class DeviceFit:
     def mark_bags(self, trees: range) -> DeviceArray:
         """For each row, a word with a bit set for each of these trees that drew it."""
         in_bag = self.device.zeros(self.held_out.sampler.n_rows, np.uint64)
-        self._sampler.mark_bags(trees, in_bag)
+        self.sampler.mark_bags(trees, in_bag)
         return in_bag[self.held_out.rows]
 
     @cached_property
-    def _sampler(self) -> DeviceSampler:
+    def sampler(self) -> DeviceSampler:
         return DeviceSampler(self.device, self.shapes, self.held_out.sampler)
 
     def zeroed_copies(self, shape: tuple[int, ...], dtype: DTypeLike, n_words: int) -> DeviceArray:

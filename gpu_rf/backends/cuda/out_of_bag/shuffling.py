@@ -50,6 +50,7 @@ class CudaShuffler:
         trees.launch("mark_first_tests", part.n_nodes, part.n_nodes, self._group_of, links)
 
         arrays = {"rows": rows, "list_starts": list_starts, "links": links}
+        arrays["row_groups"] = fit.sampler.groups
         arrays |= {"group_of": self._group_of, "first_features": self._first_features}
         shuffle = fit.struct(
             "out_of_bag/shuffling.cu", "Shuffle", arrays,

@@ -62,6 +62,8 @@ class NumpyLeafIndex:
         left_out = ~np.stack([sampler.mark_bags(trees[at : at + 8], np.uint8) for at in trees[::8]])
         ranks = source.members_of_rows()
         weights = np.ones(n_rows, np.uint32) if source.weights is None else source.weights
+        if source.homes is not None:  # No tree that left a row out lists it.
+            weights = np.zeros_like(weights)
 
         def find(leaves: NDArray[Any], out: NDArray[np.float64], rows: slice) -> None:
             is_out = np.unpackbits(left_out[:, rows].T, 1, n_trees, "little").view(bool)
@@ -105,7 +107,7 @@ class NumpyLeafIndex:
 
     def _index_tree(self, tree: int) -> None:
         source, n_nodes = self._source, self._source.tree_size[tree]
-        leaves = np.ascontiguousarray(source.leaves[:, tree])
+        leaves = np.ascontiguousarray(source.listed_at[:, tree])
         for output, rows in enumerate(source.rows):
             nodes = leaves.take(rows)
             if nodes.itemsize <= 2:  # NumPy sorts these by radix.

@@ -19,7 +19,7 @@ from gpu_rf.core.arrays import Ints
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.host_memory import as_size
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import expected_bag_rows
+from gpu_rf.core.sampler import RowGroups, expected_bag_rows
 from gpu_rf.forest import Forest
 
 # The most distinct rows of a batch, and what its calls cost whatever its size, in rows.
@@ -48,8 +48,9 @@ class NumpyGrower:
         rules: GrowthRules,
         n_threads: int,
         weights: NDArray[np.float64] | None = None,
+        groups: RowGroups = None,
     ) -> None:
-        self._inputs = GrowthInputs.of(codes, targets, rules, n_threads, weights)
+        self._inputs = GrowthInputs.of(codes, targets, rules, n_threads, weights, groups)
         self._n_threads = n_threads
 
     @property
@@ -100,7 +101,8 @@ class NumpyGrower:
     def _tree_bytes(self) -> int:
         # Drawing a bag counts every row's draws, and scoring levels sorts every row's target.
         rules, n_rows = self._inputs.rules, self._inputs.codes.n_rows
-        per_row = 56 if rules.categorical and rules.is_regression else 4
+        drawing = 4 if self._inputs.sampler.bag_weight else 12
+        per_row = 56 if rules.categorical and rules.is_regression else drawing
         return max(self._frontier_bytes(), per_row * n_rows) + TILE_BYTES
 
     def _frontier_bytes(self) -> int:

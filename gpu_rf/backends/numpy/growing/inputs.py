@@ -15,7 +15,7 @@ from gpu_rf.core.categories import LevelRanker
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.outputs import sort_keys
 from gpu_rf.core.rules import GrowthRules
-from gpu_rf.core.sampler import BagBalancer, Sampler
+from gpu_rf.core.sampler import BagBalancer, RowGroups, Sampler
 
 Features = NDArray[np.uint32]
 CodeArray = NDArray[np.unsignedinteger[Any]]
@@ -53,6 +53,7 @@ class GrowthInputs:
         rules: GrowthRules,
         n_threads: int,
         weights: Floats | None = None,
+        groups: RowGroups = None,
     ) -> "GrowthInputs":
         keys = targets if rules.n_outputs == 1 else sort_keys(targets)
         # A stable sort of labels is a radix sort.
@@ -80,7 +81,7 @@ class GrowthInputs:
             is_continuous=bool(unusual_shares(codes).mean() > CONTINUOUS_SHARE),
             bit_columns=BitColumns.of(codes, rules.max_features),
             sparse_columns=SparseColumns.of(codes, rules),
-            sampler=Sampler.of(rules, codes.n_rows, weights),
+            sampler=Sampler.of(rules, codes.n_rows, weights, groups, targets),
             balancer=BagBalancer(targets, rules) if rules.balance_bags else None,
             ranker=ranker,
             trends=np.array(rules.monotonic, np.int8) if rules.monotonic else None,

@@ -11,7 +11,7 @@ from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader
 from gpu_rf.core import streams
 from gpu_rf.core.arrays import Ints
-from gpu_rf.core.held_out import SHUFFLE_STREAM, Groups, HeldOut, Loss, limbs
+from gpu_rf.core.held_out import MOST_DONORS, SHUFFLE_STREAM, Groups, HeldOut, Loss, limbs
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.votes import cast_votes
 from gpu_rf.forest import Forest
@@ -155,7 +155,19 @@ class ShuffledTrees:
     def _swap(self, places: Ints, tests: Ints) -> Swap:
         tree, donors = self._tree.take(places), places + self._offset.take(tests)
         donors -= self._sizes.take(tree) * (donors >= self._ends.take(tree))
+        if (units := self._shuffler.held_out.sampler.groups) is not None:
+            self._pass_own_unit(units, places, donors)
         return self._group.take(tests), self._rows.take(donors)
+
+    def _pass_own_unit(self, units: NDArray[np.uint32], places: Ints, donors: Ints) -> None:
+        """Move each donor on to a row outside its taker's unit, whose values it may share."""
+        which, own = np.arange(len(places)), units.take(self._rows.take(places))
+        for _ in range(1, MOST_DONORS):
+            which = which[units.take(self._rows.take(donors[which])) == own[which]]
+            if not len(which):
+                return
+            tree, ahead = self._tree.take(places[which]), donors[which] + 1
+            donors[which] = ahead - self._sizes.take(tree) * (ahead >= self._ends.take(tree))
 
     def _walk(self, places: Ints, starts: Ints, *swaps: Swap) -> Ints:
         reader = SwappingReader(self._trees.reader, self._groups, self._rows.take(places), swaps)
