@@ -42,12 +42,13 @@ def counted_on_the_emulator():
     for name, matrix, targets, rules, streamed in cases:
         device = EmulatedDevice()
         gpu = CudaBackend(device)
-        codes = gpu.encode(matrix).downloaded() if streamed else gpu.encode(matrix)
+        codes = gpu.encode(matrix).streamed() if streamed else gpu.encode(matrix)
         device.reset_counts()
         targets = targets.astype(np.float64 if rules.is_regression else np.uint16)
         grower = codes.grower(targets, rules)
         grow_forest(grower, range(1))
-        print(f"| {name} | {grower.bytes_needed() / MIB:.2f} | {device.peak_bytes / MIB:.2f} |")
+        need = grower._need.total(streamed)
+        print(f"| {name} | {need / MIB:.2f} | {device.peak_bytes / MIB:.2f} |")
 
 
 def traced_on_the_host():

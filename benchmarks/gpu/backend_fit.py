@@ -36,6 +36,7 @@ class BackendFit:
     rules: GrowthRules
     n_trees: int
     weights: NDArray[np.float64] | None = None
+    groups: NDArray[np.uint32] | None = None
 
     @staticmethod
     def of(data: Dataset, params: Mapping[str, Any]) -> "BackendFit":
@@ -48,7 +49,7 @@ class BackendFit:
         return BackendFit(data, plan.targets, plan.rules, recipe.n_trees, plan.weights)
 
     def grower(self, codes: Codes) -> Grower:
-        return codes.grower(self.targets, self.rules, self.weights)
+        return codes.grower(self.targets, self.rules, self.weights, self.groups)
 
     def grow(self, backend: Backend) -> Forest:
         grower = self.grower(backend.encode(self.data.X_train))

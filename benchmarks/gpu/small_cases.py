@@ -66,6 +66,9 @@ def small_fits() -> Iterator[tuple[str, BackendFit]]:
     yield "Poisson, categories, weights", replace(fit, weights=weights)
     fit = _fit(fine, classes, class_weight="balanced_subsample", categorical_features=[4])
     yield "balanced bags, categories", fit
+    fit, groups = _fit(coarse, classes, max_depth=3), np.arange(N_ROWS, dtype=np.uint32) % 50
+    rules = replace(fit.rules, n_draws=30, with_replacement=False, n_groups=50)
+    yield "groups without replacement", replace(fit, rules=rules, weights=weights, groups=groups)
     fit = _fit(fine, np.column_stack([signal, counts]))
     yield "two outputs, extra trees", replace(fit, rules=replace(fit.rules, random_thresholds=True))
     fit = _fit(coarse, np.column_stack([classes, counts > 1]), bootstrap=False)
@@ -118,7 +121,7 @@ def _out_of_bag_results(backend: Backend, forest: Forest, fit: BackendFit) -> Re
     yield "the fingerprint", codes.fingerprint()
     yield "selected features", codes.select_features(features).fingerprint()
 
-    held_out = HeldOut(codes, fit.targets, fit.weights, fit.rules)
+    held_out = HeldOut(codes, fit.targets, fit.weights, fit.rules, fit.groups)
     tally = codes.tally(held_out, "soft")
     yield "out-of-bag scores", tally.add(forest, 0)
     yield "out-of-bag predictions", tally.predictions()

@@ -73,12 +73,15 @@ class OOBImportanceDisplay(_Display):
         y: Any,
         *,
         sample_weight: Any = None,
+        sample_group: Any = None,
         groups: Any = None,
         ax: Any = None,
         **kwargs: Any,
     ) -> Self:
         return cls.from_result(
-            oob_permutation_importance(forest, X, y, sample_weight=sample_weight, groups=groups),
+            oob_permutation_importance(
+                forest, X, y, sample_weight=sample_weight, sample_group=sample_group, groups=groups
+            ),
             ax=ax,
             **kwargs,
         )
@@ -143,11 +146,14 @@ class InteractionDisplay(_Display):
         y: Any,
         *,
         sample_weight: Any = None,
+        sample_group: Any = None,
         top_k: int | None = None,
         ax: Any = None,
         **kwargs: Any,
     ) -> Self:
-        strengths = interaction_strength(forest, X, y, sample_weight=sample_weight, top_k=top_k)
+        strengths = interaction_strength(
+            forest, X, y, sample_weight=sample_weight, sample_group=sample_group, top_k=top_k
+        )
         display = cls(strengths, feature_names(forest).tolist())
         return display.plot(ax, **{"max_features": min(top_k or 20, 20)} | kwargs)
 

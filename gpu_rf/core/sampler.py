@@ -141,8 +141,8 @@ class Sampler:
     def _counted_rows(self, bag_key: np.uint64) -> tuple[NDArray[np.integer[Any]], Counts]:
         """One tree's rows, ascending, and how often each was drawn."""
         if self.n_draws is None:
-            rows = np.flatnonzero(self.row_weights(bag_key))
-            return rows, np.ones(len(rows), np.uint32)
+            every_row = np.flatnonzero(self.row_weights(bag_key))
+            return every_row, np.ones(len(every_row), np.uint32)
         drawn = np.concatenate([part.astype(np.uint32) for part in self.drawn_units(bag_key)])
         units, counts = np.unique(drawn, return_counts=True)
         if self.groups is None:
@@ -165,8 +165,7 @@ def _strata(
 ) -> Strata:
     """Weights are the chances of draws only for single rows that are drawn with replacement."""
     rows: Ints = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
-    units: Ints = rows
-    chances = None
+    units, chances = rows, None
     if groups is not None:
         firsts = np.unique(groups[rows], return_index=True)[1]
         units, rows = np.arange(len(firsts)), rows[firsts]

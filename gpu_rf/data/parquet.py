@@ -14,7 +14,7 @@ from gpu_rf.data.parts import FilePath, find_parts
 class ParquetTable:
     """An X that stays on disk: `forest.fit(ParquetTable("sales/"), "price")`.
 
-    With it, `y` and `sample_weight` may name columns, which are then not features.
+    With it, `y`, `sample_weight` and `sample_group` may name columns, which are then not features.
 
     Parameters
     ----------

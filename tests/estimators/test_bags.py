@@ -9,7 +9,8 @@ from sklearn.base import clone
 import gpu_rf
 from gpu_rf import QuantileForestRegressor, RandomForestClassifier, RandomForestRegressor
 from gpu_rf.backends.cuda.backend import CudaBackend
-from gpu_rf.estimators.fitting import fit_of
+from gpu_rf.backends.cuda.growing.memory import MemoryNeed
+from gpu_rf.estimators.fitting import fit_of, recipe_of
 from gpu_rf.training.growth import grow_forest
 from tests.backends.cuda.test_grower import LOWERED
 from tests.backends.cuda.test_streaming import assert_same_forest
@@ -65,6 +66,21 @@ def test_the_backends_agree(cuda, kind):
     for own in codes, codes.streamed():
         grower = own.grower(LABELS.astype(np.uint16), plan.rules, plan.weights, plan.groups)
         assert_same_forest(grow_forest(grower, range(3)), on_cpu.forest_)
+
+
+@pytest.mark.parametrize("kind", ["heavy rows", "once, weighted", "groups, balanced"])
+def test_a_tree_grows_in_the_memory_that_is_estimated(emulator, kind):
+    (parameters, arguments), rows = KINDS[kind], np.arange(60_000) % 150
+    arguments = {name: values[rows] for name, values in arguments.items()}
+    if "sample_group" in arguments:
+        arguments["sample_group"] = np.arange(60_000) // 2
+    recipe = recipe_of(classifier(max_samples=100, max_depth=1, **parameters))
+    plan, matrix = recipe.plan_fit(X[rows], LABELS[rows], **arguments)
+    codes = plan.encode(CudaBackend(emulator), matrix)
+    emulator.reset_counts()
+    grow_forest(codes.grower(plan.targets, plan.rules, plan.weights, plan.groups), range(1))
+    need = MemoryNeed.of_codes(codes.shapes, plan.rules, codes.codes, codes.codes.matrix)
+    assert 0.7 < emulator.peak_bytes / need.total(streamed=False) <= 1
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])

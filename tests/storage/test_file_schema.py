@@ -50,6 +50,10 @@ def test_every_fitted_attribute_is_in_the_schema(tmp_path):
         model.save(tmp_path / "model")
         names = vars(model).keys() | vars(gpu_rf.load(tmp_path / "model")).keys()
         found |= names - kind().get_params().keys() - {"_predictors"}
+    by_class = fitted().set_params(max_samples=dict.fromkeys(range(3), 4))
+    found |= {
+        name for name in vars(by_class.fit(X, ROWS % 3, sample_group=ROWS)) if name[-1] == "_"
+    }
     assert found == attributes(FITTED)
 
 

@@ -18,6 +18,7 @@ pytest.importorskip("distributed")
 
 import gpu_rf
 from gpu_rf.cli.commands import run
+from gpu_rf.core import strata
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.io import checkpoints
 from gpu_rf.io.models import load_model
@@ -57,8 +58,10 @@ def test_a_model_gives_the_results_that_it_gave(expected, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_model_keeps_its_trees_and_grows_on_as_a_new_one_would(expected, name):
+def test_a_model_keeps_its_trees_and_grows_on_as_a_new_one_would(expected, name, monkeypatch):
     *_, y, weights = CASES[name]
+    if not gpu_rf.load(f"{name}.npz").rules_.rests_heavy_rows:  # It keeps the bags of format 1.
+        monkeypatch.setattr(strata, "fair_share", lambda *_: 0.0)
     for model in gpu_rf.load(f"{name}.npz"), unpickled("models")[name]:
         kept, rules, n_kept = model.forest_, model.rules_, model.n_estimators_
         model.set_params(n_estimators=n_kept + 2, warm_start=True, early_stopping=False)

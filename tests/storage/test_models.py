@@ -247,6 +247,7 @@ def test_a_file_of_format_1_passes_the_same_checks(fault, path):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
+        ("n_groups", 0),
         ("n_draws", 2**31 - 1),
         ("n_draws", 10_000 * len(ROWS) + 1),
         ("seed", 2**64),
