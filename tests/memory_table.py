@@ -59,7 +59,7 @@ def traced_on_the_host():
         stored = sparse.random_array((100_000, 2000), density=0.001, format="csr", rng=0)
         for name, X in (("Memory map", mapped), ("Sparse", stored)):
             tracemalloc.start()
-            codes = NumpyBackend(1).encode(as_row_source(X))
+            codes = NumpyBackend(1).encode(as_row_source(X)).codes
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             dense = X.shape[0] * X.shape[1] * X.dtype.itemsize

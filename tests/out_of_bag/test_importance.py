@@ -122,8 +122,8 @@ def test_forests_without_usable_bags_are_refused():
         mixed = case.fit(bootstrap=True, warm_start=True, n_estimators=9)
         oob_permutation_importance(mixed, case.X, case.y)
     y = np.arange(len(case.y)) == 0
-    model = CPU.forest(RandomForestClassifier, 5, class_weight="balanced").fit(case.X, y)
-    with pytest.raises(ValueError, match=r"class True .* balanced_subsample|'balanced_subsample'"):
+    model = CPU.forest(RandomForestClassifier, 5, max_samples={True: 1, False: 9}).fit(case.X, y)
+    with pytest.raises(ValueError, match="No row of class True is ever out of bag"):
         oob_permutation_importance(model, case.X, y)
 
 

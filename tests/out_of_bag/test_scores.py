@@ -103,15 +103,14 @@ def test_coin_flips_score_a_half(backend, class_weight):
 @pytest.mark.parametrize("asked", ["oob_score", "early_stopping"])
 def test_a_class_that_is_never_out_of_bag_is_refused_before_growing(backend, asked, monkeypatch):
     X, y = np.random.default_rng(0).normal(size=(1000, 2)), np.repeat(["rare", "usual"], [10, 990])
-    model = backend.forest(RandomForestClassifier, 4, class_weight="balanced").fit(X, y)
-    for cure in ({"class_weight": "balanced_subsample"}, {"max_samples": 20}):
-        cured = backend.forest(
-            RandomForestClassifier, 4, **{"class_weight": "balanced", asked: True} | cure
-        )
+    whole_class = {"replace": False, "max_samples": {"rare": 10, "usual": 10}}
+    model = backend.forest(RandomForestClassifier, 4, **whole_class).fit(X, y)
+    for cure in ({"max_samples": {"rare": 6, "usual": 10}}, {"replace": True}):
+        cured = backend.forest(RandomForestClassifier, 4, **whole_class | {asked: True} | cure)
         assert not np.isnan(cured.fit(X, y).oob_decision_function_[:10]).all()
     for grower in (NumpyGrower, CudaGrower):
         monkeypatch.setattr(grower, "draw_bags", lambda *args: pytest.fail("a tree was grown"))
-    with pytest.raises(ValueError, match=r"class 'rare'.*balanced_subsample.*smaller max_samples"):
+    with pytest.raises(ValueError, match=r"class 'rare'.*smaller max_samples"):
         model.set_params(**{asked: True}).fit(X, y)
 
 

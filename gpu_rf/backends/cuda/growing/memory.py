@@ -22,6 +22,8 @@ from gpu_rf.core.values import CODE_LIMITS, value_dtype
 BYTES_PER_LEAF = 200
 # The sums of one level, to order it by.
 LEVEL_BYTES = 8 * LEVEL_SUMS
+# A slot's unit, bound and chance to rest.
+SLOT_BYTES, STRATUM_BYTES = 14, 40
 # Small tables, and the pool's rounding of each array.
 SPARE_BYTES = 96 * 1024
 # Even the smallest tree holds some thirty arrays, of 512 bytes at least.
@@ -68,10 +70,10 @@ class MemoryNeed:
         """The bytes that are held from the first batch to the last."""
         rules = self.rules
         tables = 24 * self.n_features + 8 * self.n_values * rules.random_thresholds
-        # A row's place and entry, the sampler's tables for any weights, and its class to balance.
-        per_row = 26 + 4 * rules.balance_bags + self._target_bytes
-        tables += 0 if streamed else 14 * (rules.n_groups or 0) + 40 * len(rules.class_draws)
-        return self.for_codes(streamed) + tables + (0 if streamed else self.n_rows * per_row)
+        # A row's place and entry, and its class to balance.
+        per_row = 12 + 4 * rules.balance_bags + self._target_bytes
+        of_rows = self.n_rows * per_row + self._sampler_bytes
+        return self.for_codes(streamed) + tables + (0 if streamed else of_rows)
 
     def for_a_tree(self, streamed: bool, n_leaves: int | None = None) -> int:
         """The bytes to grow one tree: by default, one that splits as often as the rules allow."""
@@ -150,6 +152,16 @@ class MemoryNeed:
             f"This fit needs about {as_size(self.enough)} on the GPU, and has "
             f"{as_size(available)}. {', '.join(cures)}, or use device='cpu'."
         )
+
+    @property
+    def _sampler_bytes(self) -> int:
+        """The bytes of the sampler's tables, under any weights."""
+        rules = self.rules
+        strata = STRATUM_BYTES * len(rules.class_draws)
+        if rules.n_groups:  # Each row's group and weight.
+            return 8 * self.n_rows + (strata and strata + SLOT_BYTES * rules.n_groups)
+        has_bounds = rules.bootstrap and rules.with_replacement
+        return strata + self.n_rows * (SLOT_BYTES if has_bounds else 8)
 
     @property
     def _row_bytes(self) -> int:
