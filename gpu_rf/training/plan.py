@@ -150,7 +150,7 @@ class Recipe:
             and earlier.same_weights(weights)
         )
         # New trees draw as the kept ones did, so that one sampler knows all the bags.
-        if earlier and same_bags:
+        if earlier:
             rules = replace(rules, rests_heavy_rows=earlier.rules.rests_heavy_rows)
         if self.resumes_format_1:
             rules = replace(rules, rests_heavy_rows=False)

@@ -223,6 +223,7 @@ def test_each_class_gets_its_draws():
     forest = classifier(max_samples={"a": 40, "b": 7, "c": 0.5}).fit(X, names)
     for rows in forest.estimators_samples_:
         assert np.bincount(LABELS[rows]).tolist() == [40, 7, np.sum(LABELS == 2) // 2]
+    assert clone(forest.to_sklearn()).fit(X, names).max_samples is None
 
 
 def test_without_replacement_a_tree_has_its_rows_once_and_weights_weigh_them():

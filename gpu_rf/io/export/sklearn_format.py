@@ -53,6 +53,8 @@ def to_sklearn(
     if as_tree:
         shell_tree = exported = _fitted_shell(sklearn.clone(shell_tree), model)
     shared = (exported.get_params().keys() & estimator.get_params()) - {"categorical_features"}
+    if isinstance(estimator.max_samples, Mapping):  # scikit-learn has no draws by class.
+        shared -= {"max_samples"}
     vars(exported).update({name: copy.copy(getattr(estimator, name)) for name in shared})
     vars(shell_tree).update(criterion=estimator.criterion, monotonic_cst=None)
     _set_outputs(shell_tree, [np.arange(float(len(labels))) for labels in model.labels], forest)
