@@ -19,12 +19,14 @@ pytest.importorskip("distributed")
 
 import gpu_rf
 from gpu_rf.cli.commands import run
+from gpu_rf.core import strata
 from gpu_rf.core.criteria import Criterion
 from gpu_rf.forest import Forest
 from gpu_rf.io import checkpoints
 from gpu_rf.io.models import load_model
 from tests.estimators.support import GRADES
-from tests.storage.version_1.write_more import CASES, JOB, NUMBERS, X, results
+from tests.storage.version_1.write_more import CASES, JOB, LABELS, NUMBERS, X, results
+from tests.storage.version_2.write import BAGS
 
 HERE = Path(__file__).parent
 FOLDERS = {"format 1": HERE / "version_1" / "more", "format 2": HERE / "version_2" / "kept"}
@@ -58,8 +60,10 @@ def test_a_model_gives_the_results_that_it_gave(expected, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_model_keeps_its_trees_and_grows_on_as_a_new_one_would(expected, name):
+def test_a_model_keeps_its_trees_and_grows_on_as_a_new_one_would(expected, name, monkeypatch):
     *_, y, weights = CASES[name]
+    if not gpu_rf.load(f"{name}.npz").rules_.rests_heavy_rows:  # It keeps the bags of format 1.
+        monkeypatch.setattr(strata, "fair_share", lambda *_: 0.0)
     for model in gpu_rf.load(f"{name}.npz"), unpickled("models")[name]:
         kept, rules, n_kept = model.forest_, model.rules_, model.n_estimators_
         model.set_params(n_estimators=n_kept + 2, warm_start=True, early_stopping=False)
@@ -80,6 +84,12 @@ def test_a_file_without_its_rows_still_knows_them(name):
     found = gpu_rf.oob_permutation_importance(model, X, y, sample_weight=weights)
     assert found.importances_mean.tolist() == expected["shuffled"]
     assert name != "weighted" or model.predict(X, [0.1, 0.9]).tolist() == expected["quantiles"]
+
+
+@pytest.mark.parametrize("name", BAGS)
+def test_a_file_keeps_each_kind_of_bag(name):
+    expected = json.loads((FOLDERS["format 2"] / "bags.json").read_text())[name]
+    assert results(gpu_rf.load(FOLDERS["format 2"] / f"{name}.npz"), LABELS) == expected
 
 
 def test_a_file_keeps_the_order_of_a_categorical():

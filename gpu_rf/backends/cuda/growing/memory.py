@@ -22,6 +22,8 @@ from gpu_rf.core.values import CODE_LIMITS, value_dtype
 BYTES_PER_LEAF = 200
 # The sums of one level, to order it by.
 LEVEL_BYTES = 8 * LEVEL_SUMS
+# A slot's unit, bound and chance to rest.
+SLOT_BYTES, STRATUM_BYTES = 14, 40
 # Small tables, and the pool's rounding of each array.
 SPARE_BYTES = 96 * 1024
 # Even the smallest tree holds some thirty arrays, of 512 bytes at least.
@@ -68,9 +70,10 @@ class MemoryNeed:
         """The bytes that are held from the first batch to the last."""
         rules = self.rules
         tables = 24 * self.n_features + 8 * self.n_values * rules.random_thresholds
-        # A row's place and entry, its weight's bound, and its group.
-        per_row = 20 + 4 * rules.balance_bags + self._target_bytes
-        return self.for_codes(streamed) + tables + (0 if streamed else self.n_rows * per_row)
+        # A row's place and entry, and its class to balance.
+        per_row = 12 + 4 * rules.balance_bags + self._target_bytes
+        of_rows = self.n_rows * per_row + self._sampler_bytes
+        return self.for_codes(streamed) + tables + (0 if streamed else of_rows)
 
     def for_a_tree(self, streamed: bool, n_leaves: int | None = None) -> int:
         """The bytes to grow one tree: by default, one that splits as often as the rules allow."""
@@ -98,7 +101,9 @@ class MemoryNeed:
             + (n_leaves // 2 + n_entries // self.shapes.chunk_rows) * per_chunk
             + min(n_leaves, n_entries // rules.measured_rows) * large_node
         )
-        drawing = 0 if streamed else 4 * self.n_rows + 8 * n_entries
+        # Each row's weight, and beside it first its unit's draws and then the bag.
+        n_counts = rules.n_groups or (0 if rules.with_replacement else self.n_rows)
+        drawing = 0 if streamed else 4 * self.n_rows + max(4 * n_counts, 8 * n_entries)
         n_levels = sum(min(n_levels, self.n_rows) for _, n_levels in rules.categorical)
         return max(growing, drawing) + (LEVEL_BYTES + 2) * n_levels
 
@@ -106,8 +111,9 @@ class MemoryNeed:
         """The bytes with which the fit is sure to work."""
         # The rows are sorted by target before any tree grows.
         sorting = 0 if streamed else 12 * self.n_rows
-        # A bag may have some more rows than it expects.
-        tree = self.for_a_tree(streamed) * (1 + 2 / math.sqrt(self.bag_rows))
+        # A bag may have some more rows, or groups of them, than it expects.
+        n_units = expected_bag_rows(self.rules, self.rules.n_groups or self.n_rows)
+        tree = self.for_a_tree(streamed) * (1 + 2 / math.sqrt(n_units))
         return self.for_all_trees(streamed) + max(math.ceil(tree), sorting) + SPARE_BYTES
 
     @property
@@ -137,13 +143,25 @@ class MemoryNeed:
         cures = ["Free some memory", "raise max_device_memory if it is set"]
         if self.enough <= available:  # Another process took it, or it lies in fragments.
             n_draws = 0
-        if n_draws:
+        if n_draws and self.rules.class_draws:
+            cures.append(f"give max_samples {n_draws} draws in all, which fit")
+        elif n_draws:
             bootstrap = "" if self.rules.bootstrap else "bootstrap=True and "
             cures.append(f"set {bootstrap}max_samples={n_draws}, which fits")
         return FitTooLargeError(
             f"This fit needs about {as_size(self.enough)} on the GPU, and has "
             f"{as_size(available)}. {', '.join(cures)}, or use device='cpu'."
         )
+
+    @property
+    def _sampler_bytes(self) -> int:
+        """The bytes of the sampler's tables, under any weights."""
+        rules = self.rules
+        strata = STRATUM_BYTES * len(rules.class_draws)
+        if rules.n_groups:  # Each row's group and weight.
+            return 8 * self.n_rows + (strata and strata + SLOT_BYTES * rules.n_groups)
+        has_bounds = rules.bootstrap and rules.with_replacement
+        return strata + self.n_rows * (SLOT_BYTES if has_bounds else 8)
 
     @property
     def _row_bytes(self) -> int:
