@@ -122,9 +122,11 @@ def _out_of_bag_results(backend: Backend, forest: Forest, fit: BackendFit) -> Re
     tally = codes.tally(held_out, "soft")
     yield "out-of-bag scores", tally.add(forest, 0)
     yield "out-of-bag predictions", tally.predictions()
+    if forest.n_classes:
+        yield "the error of the shares", tally.share_error()
 
     groups = Groups.alone(features, forest.n_features)
-    loss = Loss.MISMATCH if forest.n_classes else Loss.SQUARED_ERROR
+    loss = Loss.SHARE_ERROR if forest.n_classes else Loss.SQUARED_ERROR
     shuffler = codes.shuffler(held_out, groups, loss, held_out.row_values)
     for shuffle in (shuffler.shuffle_groups, shuffler.shuffle_pairs):
         losses, n_rows = shuffle(forest, 0)

@@ -33,7 +33,7 @@ class _Display:
 
 
 class OOBCurveDisplay(_Display):
-    """The out-of-bag score after each tree."""
+    """The out-of-bag score after each tree. Those that are NaN are left out."""
 
     def __init__(self, scores: ArrayLike, score_name: str = "score") -> None:
         self.scores, self.score_name = np.asarray(scores), score_name
@@ -42,13 +42,17 @@ class OOBCurveDisplay(_Display):
     def from_estimator(cls, forest: Any, *, ax: Any = None, **kwargs: Any) -> Self:
         check_is_fitted(forest, "oob_curve_", msg="Fit this %(name)s with oob_score=True first.")
         name = "accuracy" if is_classifier(forest) else "R²"
-        if callable(forest.oob_score):
+        if isinstance(forest.oob_score, str):
+            name = forest.oob_score
+        elif callable(forest.oob_score):
             name = getattr(forest.oob_score, "__name__", "score")
         return cls(forest.oob_curve_, name).plot(ax, **kwargs)
 
     def plot(self, ax: Any = None, **kwargs: Any) -> Self:
         ax = self._axes(ax)
-        (self.line_,) = ax.plot(np.arange(1, len(self.scores) + 1), self.scores, **kwargs)
+        taken = np.flatnonzero(~np.isnan(self.scores))
+        style = {"marker": "."} if 2 * len(taken) <= len(self.scores) else {}
+        (self.line_,) = ax.plot(taken + 1, self.scores[taken], **style | kwargs)
         ax.set(xlabel="Trees", ylabel=f"Out-of-bag {self.score_name}")
         ax.xaxis.get_major_locator().set_params(integer=True)
         ax.grid(alpha=0.3)
@@ -74,11 +78,14 @@ class OOBImportanceDisplay(_Display):
         *,
         sample_weight: Any = None,
         groups: Any = None,
+        scoring: Any = None,
         ax: Any = None,
         **kwargs: Any,
     ) -> Self:
         return cls.from_result(
-            oob_permutation_importance(forest, X, y, sample_weight=sample_weight, groups=groups),
+            oob_permutation_importance(
+                forest, X, y, sample_weight=sample_weight, groups=groups, scoring=scoring
+            ),
             ax=ax,
             **kwargs,
         )
@@ -95,7 +102,9 @@ class OOBImportanceDisplay(_Display):
         style = {"xerr": self.importances_std[shown], "error_kw": {"linewidth": 1, "capsize": 2}}
         self.bars_ = ax.barh(np.arange(len(shown)), self.importances_mean[shown], **style | kwargs)
         ax.set_yticks(np.arange(len(shown)), self.feature_names[shown])
-        ax.set_xlabel("Rise in error (mean ± SD over trees)")
+        ax.set_xlabel(
+            "Rise in error" + " (mean ± SD over trees)" * bool(self.importances_std.any())
+        )
         ax.axvline(0, color="black", linewidth=0.8)
         ax.margins(y=0.02)
         return self
@@ -122,7 +131,7 @@ class SelectionPathDisplay(_Display):
         ax.scatter(size, error, label=f"Kept: {size} of {self.n_features.max()}", **ring)
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:,g}")
-        ax.set(xlabel="Features", ylabel="Out-of-bag error")
+        ax.set(xlabel="Features", ylabel="Selection error (optimistic)")
         ax.grid(alpha=0.3)
         ax.legend()
         return self

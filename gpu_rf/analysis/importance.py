@@ -1,13 +1,15 @@
-"""Permutation importance, tree by tree on each tree's left-out rows."""
+"""Permutation importance on each tree's left-out rows."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
+from gpu_rf.analysis.refits import refits_on_shuffled_targets
 from gpu_rf.analysis.training_data import (
     NO_ROW_LEFT_OUT,
     TrainingData,
@@ -15,8 +17,11 @@ from gpu_rf.analysis.training_data import (
     training_data,
 )
 from gpu_rf.backends.selection import gives_back_memory
-from gpu_rf.core.held_out import Groups, Loss
+from gpu_rf.core.held_out import STEP_BITS, Groups, Loss
+from gpu_rf.core.votes import Voting
 from gpu_rf.estimators.base import BaseForest, require_forest
+from gpu_rf.training.parameters import checked_voting, is_integer, refuse
+from gpu_rf.training.scorers import ACCURACY, Scoring
 
 # The most sums, one for each tree, group and output, to ask of a backend at once.
 SUMS_AT_ONCE = 2**20
@@ -30,11 +35,12 @@ def oob_permutation_importance(
     *,
     sample_weight: Any = None,
     groups: Mapping[str, Iterable[int | str]] | Iterable[Iterable[int | str]] | None = None,
+    scoring: Any = None,
+    n_refits: int = 0,
 ) -> Bunch:
     """How much each tree's out-of-bag error rises when a feature is shuffled among those rows.
 
-    The error is the share of wrong labels or the mean squared error, averaged over outputs. The
-    forest's seed fixes the shuffles.
+    The forest's seed fixes the shuffles.
 
     Parameters
     ----------
@@ -45,35 +51,99 @@ def oob_permutation_importance(
         A forest needs them if it was saved without them. It adds `class_weight` itself.
     groups : list of lists of columns, dict of them by name, or None
         Columns to shuffle together, by name or number. None shuffles each column alone.
+    scoring : str, scorer or None, default=None
+        None is the forest's `scoring`, and by default squared error: half that of the class
+        shares, or that of the means. "accuracy" is the share of wrong labels. Both are averaged
+        over outputs. Any other scorer is asked about the whole forest, and not each tree.
+    n_refits : int, default=0
+        How many forests to grow on shuffled targets, for p-values. None is below 1 / (1 + this).
 
     Returns
     -------
     Bunch
         `importances` is (features or groups, trees), without any tree that left out no row.
-        `importances_mean` and `importances_std` are over those trees. `feature_names` names them.
+        For a scorer of the whole forest, it has one column. `importances_mean` and
+        `importances_std` are over the columns. `feature_names` names the rows. With `n_refits`,
+        there are `p_values`, and the refits' means as `null_importances`: (features, refits).
     """
     require_forest(forest)
     check_is_fitted(forest)
     names, shuffled = _named_groups(forest, groups)
+    checked, voting = scoring_for(forest, scoring), voting_of(forest)
+    if not (is_integer(n_refits) and n_refits >= 0):
+        refuse("n_refits", n_refits, "an integer of at least 0")
     with training_data(forest, X, y, sample_weight) as data:
-        rises = error_rises(data, shuffled)
-    return Bunch(
+        checked.require_scorable(data.plan)
+        rises = error_rises(data, shuffled, checked, voting)
+        refits = refits_on_shuffled_targets(forest, data, n_refits)
+        nulls = [error_rises(own, shuffled, checked, voting).mean(axis=1) for own in refits]
+    result = Bunch(
         importances_mean=rises.mean(axis=1),
         importances_std=_std(rises),
         importances=rises,
         feature_names=names,
     )
+    if nulls:
+        result.null_importances = np.transpose(nulls)
+        n_lower = (result.null_importances < result.importances_mean[:, None]).sum(axis=1)
+        result.p_values = (1 + n_refits - n_lower) / (1 + n_refits)
+    return result
 
 
-def mean_importances(data: TrainingData) -> NDArray[np.float64]:
+def scoring_for(forest: BaseForest, scoring: Any) -> Scoring:
+    """An analysis's `scoring`, or else the forest's."""
+    return Scoring.checked(forest.scoring if scoring is None else scoring, is_classifier(forest))
+
+
+def voting_of(forest: BaseForest) -> Voting:
+    return checked_voting(forest.voting) if is_classifier(forest) else "soft"
+
+
+def mean_importances(
+    data: TrainingData, scoring: Scoring | None = None, voting: Voting = "soft"
+) -> NDArray[np.float64]:
+    """Each feature's. Without a `scoring`, it is by squared error."""
     n_features = data.forest.n_features
-    return error_rises(data, Groups.alone(np.arange(n_features), n_features)).mean(axis=1)
+    groups = Groups.alone(np.arange(n_features), n_features)
+    scoring = scoring or Scoring.checked(None, bool(data.plan.classes))
+    return error_rises(data, groups, scoring, voting).mean(axis=1)
 
 
-def error_rises(data: TrainingData, groups: Groups) -> NDArray[np.float64]:
-    """(groups, trees that left out a row): the rise in error when a group is shuffled."""
-    held_out = data.held_out
-    shuffler = data.shuffler(groups, Loss.MISMATCH if held_out.n_classes else Loss.SQUARED_ERROR)
+def error_rises(
+    data: TrainingData, groups: Groups, scoring: Scoring, voting: Voting
+) -> NDArray[np.float64]:
+    """The rise in error when a group is shuffled: (groups, trees that left out a row, or 1)."""
+    if scoring.is_on_host:
+        return _score_falls(data, groups, scoring, voting)[:, None]
+    if not data.plan.classes:
+        return _loss_rises(data, groups, Loss.SQUARED_ERROR)
+    if scoring.name == ACCURACY:
+        return _loss_rises(data, groups, Loss.MISMATCH)
+    return np.ldexp(_loss_rises(data, groups, Loss.SHARE_ERROR), -STEP_BITS)
+
+
+def _score_falls(
+    data: TrainingData, groups: Groups, scoring: Scoring, voting: Voting
+) -> NDArray[np.float64]:
+    """Score the whole forest: a ranking or a log loss says little of one tree's pure leaves."""
+    predictions = data.codes.shuffled_predictions(data.held_out, data.forest, voting, groups)
+    plain = next(predictions)
+    if np.isnan(plain[:, 0]).all():
+        raise ValueError(NO_ROW_LEFT_OUT)
+    if np.isnan(score := scoring.score(data.plan, plain)):
+        raise ValueError(no_score(scoring))
+    return score - np.array([scoring.score(data.plan, shuffled) for shuffled in predictions])
+
+
+def no_score(scoring: Scoring) -> str:
+    return (
+        f"scoring={scoring.name!r} has no value on the rows that the trees left out, which may "
+        "lack a class. Grow more trees, or use another scorer."
+    )
+
+
+def _loss_rises(data: TrainingData, groups: Groups, loss: Loss) -> NDArray[np.float64]:
+    held_out, shuffler = data.held_out, data.shuffler(groups, loss)
     rises = []
     for part, first_tree in data.parts(max(1, SUMS_AT_ONCE // (len(groups) * held_out.n_outputs))):
         sums, n_rows = shuffler.shuffle_groups(part, first_tree)

@@ -9,7 +9,7 @@ from gpu_rf.analysis.additive import additive_residuals
 from gpu_rf.analysis.importance import mean_importances
 from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT, TrainingData, training_data
 from gpu_rf.backends.selection import gives_back_memory
-from gpu_rf.core.held_out import STEP_BITS, Groups, HeldOut, Loss, carry
+from gpu_rf.core.held_out import STEP_BITS, Groups, Loss, carry
 from gpu_rf.core.host_memory import require_room
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.training.parameters import is_integer, refuse
@@ -69,7 +69,7 @@ def interaction_strength(
 def _pair_strengths(data: TrainingData, groups: Groups) -> NDArray[np.float64]:
     held_out = data.held_out
     if held_out.n_classes:
-        variance = _gini(held_out) * ONE
+        variance = held_out.gini() * ONE
     else:
         in_steps = held_out.scored(held_out.row_values).var(axis=0)
         variance = float(np.mean(in_steps / held_out.scales / held_out.scales))
@@ -108,10 +108,3 @@ def residual_steps(data: TrainingData) -> NDArray[np.int32]:
         left = additive_residuals(residuals, features, held_out.scored(targets))
         steps[:, some] = np.clip(left, -ONE, ONE)
     return steps
-
-
-def _gini(held_out: HeldOut) -> float:
-    """The variance of one-hot labels, averaged over outputs."""
-    classes = held_out.scored(held_out.row_values)
-    shares = np.bincount(classes.ravel()) / len(classes)
-    return float(np.sum(shares * (1 - shares))) / held_out.n_outputs

@@ -1,6 +1,7 @@
 """Backward feature selection by out-of-bag importance and error."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self, cast
 
@@ -12,7 +13,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpu_rf.analysis.importance import mean_importances
+from gpu_rf.analysis.importance import mean_importances, no_score, scoring_for
 from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT, TrainingData
 from gpu_rf.backends.interface import Matrix
 from gpu_rf.backends.selection import (
@@ -25,10 +26,11 @@ from gpu_rf.backends.selection import (
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.data.schema import Schema
 from gpu_rf.estimators.base import BaseForest, require_forest
-from gpu_rf.estimators.fitting import adopt_fit, recipe_of
+from gpu_rf.estimators.fitting import adopt_fit, drop_scores, recipe_of
 from gpu_rf.row_sources import ArrayRows, RowSource
 from gpu_rf.training.parameters import is_integer, refuse
-from gpu_rf.training.plan import Plan
+from gpu_rf.training.plan import Plan, Recipe
+from gpu_rf.training.scorers import Scoring
 from gpu_rf.training.scoring import Scores
 from gpu_rf.training.sources import LocalSource
 from gpu_rf.training.trainer import Fit, train
@@ -50,6 +52,8 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         The share of the remaining features to drop in a round, or their number.
     min_features_to_select : int, default=1
         The features of the last round.
+    scoring : str, scorer or None, default=None
+        What ranks the features and the rounds. None is the forest's, by default squared error.
 
     Attributes
     ----------
@@ -60,11 +64,11 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     subsets_ : list of ndarray
         Each round's columns.
     oob_errors_ : ndarray of shape (n_rounds,)
-        Each round's share of wrong labels, or mean squared error.
+        Each round's error: the loss, or 1 less a score such as accuracy or ROC AUC.
     best_round_ : int
         The round with the least error, and the latest on a tie.
     estimator_ : forest
-        That round's, fitted on the kept columns.
+        That round's, fitted on the kept columns. It has no `oob_score_`, which would flatter it.
     n_features_ : int
         The number kept.
     n_features_in_ : int
@@ -73,11 +77,17 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     """
 
     def __init__(
-        self, forest: BaseForest, step: float = 0.2, min_features_to_select: int = 1
+        self,
+        forest: BaseForest,
+        step: float = 0.2,
+        min_features_to_select: int = 1,
+        *,
+        scoring: Any = None,
     ) -> None:
         self.forest = forest
         self.step = step
         self.min_features_to_select = min_features_to_select
+        self.scoring = scoring
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run all rounds. The arguments are those of the forest's `fit`."""
@@ -85,10 +95,10 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     @gives_back_memory
     def _fit(self, X: Any, y: Any, sample_weight: Any, by_row: bool) -> Self:
-        """`by_row` is as for `train`. A regressor's error needs the rows in any case."""
+        """`by_row` is as for `train`."""
         self._check_parameters()
-        whole = clone(self.forest).set_params(oob_score=self.forest.oob_score or True)
-        recipe = recipe_of(whole)
+        whole, scoring = clone(self.forest), scoring_for(self.forest, self.scoring)
+        recipe = _scored_recipe(whole, scoring)
         plan, matrix = recipe.plan_fit(X, y, sample_weight)
         backend = recipe.placement.backend(matrix)
 
@@ -99,21 +109,23 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             codes = plan.encode(backend, matrix)
             while True:
                 model, schema = _forest_on(whole, plan, features)
-                recipe = recipe_of(model)
+                recipe = _scored_recipe(model, scoring)
                 own_plan = recipe.replan(plan, schema)
                 source = LocalSource(recipe, own_plan, codes, backend.name)
-                fit = train(recipe, source, by_row=by_row or not plan.classes)
+                fit = train(recipe, source, by_row=by_row)
                 held_out = HeldOut(codes, plan.targets, plan.weights, fit.plan.rules)
                 subsets.append(features)
-                errors.append(_error(fit, held_out))
+                errors.append(_error(fit, scoring))
                 if errors[-1] <= min(errors):
                     best_round, best, best_fit = len(errors) - 1, model, fit
                 if len(features) <= self.min_features_to_select:
                     break
-                kept = self._strongest(TrainingData(fit.forest, codes, held_out))
+                data = TrainingData(fit.forest, codes, held_out, own_plan)
+                kept = self._strongest(data, mean_importances(data, scoring, recipe.voting))
                 features, codes = features[kept], codes.select_features(kept)
-                del fit, source
+                del fit, source, data
             adopt_fit(best, best_fit, _Columns(matrix, subsets[best_round]))
+        drop_scores(best)
 
         n_rounds_in = np.bincount(np.concatenate(subsets[: best_round + 1]))
         self.ranking_ = best_round + 2 - n_rounds_in
@@ -148,10 +160,9 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         if not (is_integer(fewest) and fewest >= 1):
             refuse("min_features_to_select", fewest, "an integer of at least 1")
 
-    def _strongest(self, data: TrainingData) -> Features:
+    def _strongest(self, data: TrainingData, importances: NDArray[np.float64]) -> Features:
         """The places of the next round's features. Among equals, the fall in impurity decides."""
         n_features = data.forest.n_features
-        importances = mean_importances(data)
         n_dropped = int(self.step if self.step >= 1 else max(self.step * n_features, 1))
         order = np.lexsort((-data.forest.feature_importances(), -importances))
         return np.sort(order[: max(n_features - n_dropped, self.min_features_to_select)])
@@ -159,6 +170,12 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self)
         return self.support_
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of 0.1.0 has no `scoring`, and has the winner's own score."""
+        super().__setstate__({"scoring": None} | state)
+        if "estimator_" in state:
+            drop_scores(self.estimator_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -195,14 +212,19 @@ def _forest_on(whole: BaseForest, plan: Plan, features: Features) -> tuple[BaseF
     return model, schema
 
 
-def _error(fit: Fit, held_out: HeldOut) -> float:
-    """The out-of-bag share of rows with a wrong label, or the mean squared error."""
-    scores = cast(Scores, fit.scores)
-    if held_out.n_classes:
-        errors = np.array([scores.wrong_share])
-    else:
-        true = held_out.scored(fit.plan.targets.reshape(held_out.n_rows, -1))
-        errors = (held_out.scored(cast(NDArray[np.float64], scores.predictions)) - true) ** 2
-    if np.isnan(errors).all():
-        raise ValueError(NO_ROW_LEFT_OUT)
-    return float(np.nanmean(errors))
+def _scored_recipe(model: BaseForest, scoring: Scoring) -> Recipe:
+    """The model's recipe, with one score at the end. No curve is kept, so none is paid for."""
+    if not model.bootstrap:
+        raise ValueError("Selection needs bootstrap=True: without it, no row is out of bag.")
+    recipe = recipe_of(model)
+    own = recipe.validation
+    metric = own.metric if own.stops_on_metric else None
+    validation = replace(own, scores=True, metric=metric, scorer=None, final=scoring)
+    return replace(recipe, validation=validation)
+
+
+def _error(fit: Fit, scoring: Scoring) -> float:
+    score = cast(float, cast(Scores, fit.scores).final)
+    if np.isnan(score):
+        raise ValueError(no_score(scoring) if scoring.is_on_host else NO_ROW_LEFT_OUT)
+    return scoring.as_error(score)

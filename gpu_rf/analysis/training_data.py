@@ -33,6 +33,7 @@ class TrainingData:
     forest: Forest
     codes: Codes
     held_out: HeldOut
+    plan: Plan
 
     def shuffler(
         self, groups: Groups, loss: Loss, row_values: NDArray[np.int32] | None = None
@@ -77,7 +78,7 @@ def training_data(
             raise _other_data("X or y is not what the forest was fitted on")
         held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
         require_left_out_rows(plan, held_out, fit.forest.n_trees)
-        yield TrainingData(fit.forest, codes, held_out)
+        yield TrainingData(fit.forest, codes, held_out, plan)
 
 
 def _targets(plan: Plan, y: Any) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """What a backend offers. Both give the same results, bit for bit."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -105,6 +106,9 @@ class Tally(Protocol):
     def predictions(self) -> NDArray[Any]:
         """(rows, classes) shares or (rows, outputs) means, on the host. NaN where no tree voted."""
 
+    def share_error(self) -> int:
+        """Half the squared error of a classifier's shares, in steps, summed over scored rows."""
+
 
 class Shuffler(Protocol):
     """Shuffles groups of features among each tree's left-out rows that are scored.
@@ -182,6 +186,11 @@ class Codes(Protocol):
         """Prepare to shuffle. Losses are against `row_values`: (rows, outputs or classes) int32."""
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals: ...
+
+    def shuffled_predictions(
+        self, held_out: HeldOut, forest: Forest, voting: Voting, groups: Groups
+    ) -> Iterator[NDArray[Any]]:
+        """As `Tally.predictions`, from the CPU: unshuffled, and then with each group shuffled."""
 
     def trees_at_once(self, forest: Forest) -> int:
         """The most of this forest's trees to give a tally or a shuffler in one call."""

@@ -1,7 +1,7 @@
 """Several GPUs as one backend. Each takes batches of trees, or rows to predict."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -75,6 +75,11 @@ class CopiedCodes:
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals:
         return self.copies[0].residuals(held_out, start)
+
+    def shuffled_predictions(
+        self, held_out: HeldOut, forest: Forest, voting: Voting, groups: Groups
+    ) -> Iterator[NDArray[Any]]:
+        return self.copies[0].shuffled_predictions(held_out, forest, voting, groups)
 
     def trees_at_once(self, forest: Forest) -> int:
         return self.copies[0].trees_at_once(forest)

@@ -64,6 +64,7 @@ job_options = options.together(
     click.option("--verbose/--quiet", default=True, help="Whether to show progress."),
     options.dialect_options,
     options.parameter_options(ESTIMATORS.values(), lambda name: name not in NOT_DERIVED),
+    click.option("--oob-scorer", metavar="NAME", help="The out-of-bag score, such as roc_auc."),
 )
 
 
@@ -103,6 +104,10 @@ def read_job(
     if checkpoint and checkpoint.is_format_1:  # Its markers served for the target too.
         markers = (*dialect.missing, *(notes or {}).get("missing_target", ()))
         dialect = replace(dialect, missing_target=markers, parts_by_text=True)
+    if (scorer := values.pop("oob_scorer")) is not None:
+        if values["oob_score"] is False:
+            raise click.UsageError("--oob-scorer and --no-oob-score contradict each other.")
+        values["oob_score"] = scorer
     given = options.given_parameters(values)
     parameters = options.PLACEMENT | given
     placement = Placement.checked(**{name: parameters[name] for name in options.PLACEMENT})

@@ -12,6 +12,7 @@ from sklearn import metrics
 from sklearn.base import is_classifier
 
 from gpu_rf.cli import options
+from gpu_rf.cli.class_report import ClassGuesses
 from gpu_rf.cli.console import as_json, log, progress, show_rows
 from gpu_rf.cli.models import (
     labelled_reader,
@@ -109,66 +110,40 @@ def evaluate(model: Path, data: str, in_json: bool, **rest: Any) -> None:
     """Score a model on the rows of DATA that have a target."""
     forest, notes = open_model(model, rest)
     reader = labelled_reader(forest, notes, data, rest)
-    truths, guesses, weights = [], [], []
+    truths, means, weights = [], [], []
+    guesses = [ClassGuesses(labels) for labels in output_classes(forest)]
     for part in reader.examples():
         y = part.y.reshape(len(part.y), -1)
-        truths.append(_class_numbers(forest, y) if is_classifier(forest) else y)
-        guesses.append(_guesses(forest, part.X))
+        if is_classifier(forest):
+            for own, true, shares in zip(guesses, y.T, _shares(forest, part.X)[1], strict=True):
+                own.add(true, shares)
+        else:
+            truths.append(y)
+            means.append(forest.predict(part.X).reshape(y.shape))
         weights.append(np.ones(len(y)) if part.weights is None else part.weights)
-    y, guessed, weight = np.concatenate(truths), np.concatenate(guesses), np.concatenate(weights)
+    weight = np.concatenate(weights)
     if not weight.any():
         raise ValueError("Every row has the weight 0.")
 
-    result: dict[str, Any] = {"rows": len(y), "rows_without_target": reader.n_without_target}
+    result: dict[str, Any] = {"rows": len(weight), "rows_without_target": reader.n_without_target}
+    reports = []
     for output, name in enumerate(part.roles.target):
-        truth, guess = y[:, output], guessed[:, output]
-        if is_classifier(forest):
-            labels = output_classes(forest)[output]
-            if (truth < 0).all():
-                raise ValueError(
-                    f"No label in {name!r} is one of the model's, such as {labels[0]}."
-                )
-            scores = _classification_scores(truth, guess, weight, len(labels))
-        else:
-            scores = _regression_scores(truth, guess, weight)
         suffix = f"_{name}" if forest.n_outputs_ > 1 else ""
+        if is_classifier(forest):
+            reports.append((suffix, report := guesses[output].report(name, weight)))
+            scores = report.scores
+        else:
+            y, mean = (np.concatenate([a[:, output] for a in parts]) for parts in (truths, means))
+            scores = _regression_scores(y, mean, weight)
         result |= {metric + suffix: float(score) for metric, score in scores.items()}
     if in_json:
+        for suffix, report in reports:
+            result |= {f"classes{suffix}": report.classes, f"confusion{suffix}": report.cells()}
         click.echo(as_json(result))
-    else:
-        show_rows(result.items())
-
-
-def _class_numbers(forest: Any, y: NDArray[Any]) -> NDArray[np.int64]:
-    """Each label's place among the model's classes, or -1 if the model lacks it."""
-    numbers = np.empty(y.shape, np.int64)
-    for output, labels in enumerate(output_classes(forest)):
-        number_of = {label: number for number, label in enumerate(labels.tolist())}
-        numbers[:, output] = [number_of.get(label, -1) for label in y[:, output].tolist()]
-    return numbers
-
-
-def _guesses(forest: Any, X: Any) -> NDArray[np.float64]:
-    """(rows, outputs) means, or (rows, outputs, 2): the likeliest class, and the last's share."""
-    if not is_classifier(forest):
-        return forest.predict(X).reshape(len(X), -1)
-    pairs = [np.stack([p.argmax(axis=1), p[:, -1]], axis=1) for p in _shares(forest, X)[1]]
-    return np.stack(pairs, axis=1)
-
-
-def _classification_scores(
-    y: NDArray[Any], guess: NDArray[Any], weight: NDArray[Any], n_classes: int
-) -> dict[str, Any]:
-    is_right = y == guess[:, 0]
-    totals, right = np.bincount(y + 1, weight), np.bincount(y + 1, weight * is_right)
-    present = np.flatnonzero(totals)
-    scores = {
-        "accuracy": right.sum() / totals.sum(),
-        "balanced_accuracy": np.mean(right[present] / totals[present]),
-    }
-    if n_classes == 2 and present.tolist() == [1, 2]:
-        scores["roc_auc"] = metrics.roc_auc_score(y == 1, guess[:, 1], sample_weight=weight)
-    return scores
+        return
+    show_rows(result.items())
+    for _, report in reports:
+        report.show()
 
 
 def _regression_scores(y: NDArray[Any], mean: NDArray[Any], weight: NDArray[Any]) -> dict[str, Any]:

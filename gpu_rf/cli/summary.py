@@ -70,7 +70,8 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
     lines |= {name: facts[name] for name in ("rows", "trees", "nodes", "depth", "device")}
     lines |= {"seed": str(facts["seed"]), **more}
     if facts["oob_score"] is not None:
-        lines["out-of-bag score"] = facts["oob_score"]
+        scorer = forest.oob_score if isinstance(forest.oob_score, str) else "score"
+        lines[f"out-of-bag {scorer}"] = facts["oob_score"]
     show_rows(lines.items())
 
 

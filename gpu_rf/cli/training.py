@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import click
+from sklearn.base import is_classifier
 
 from gpu_rf.backends.cuda import cupy_device
 from gpu_rf.cli import options
@@ -106,6 +107,8 @@ def _fit(job: Job, checkpoint: Checkpoint | None, warm_start: Path | None, keep_
         if checkpoint.is_format_1 and checkpoint.first_tree:
             checkpoint.schema = _schema_1(job, checkpoint.first_tree)
             forest.missing_values = checkpoint.schema.markers_parameter()
+        if checkpoint.is_format_1 and forest.early_stopping and is_classifier(forest):
+            forest.scoring = "accuracy"  # The rule that the job began with.
     forest.random_state = seed
 
     n_new = tree_count(forest.n_estimators) - getattr(forest, "n_estimators_", 0)

@@ -36,6 +36,8 @@ class Loss(IntEnum):
     # Half the squared error, less the terms that need only the leaf or only the row. A classifier's
     # leaf is one-hot, and its rows have a value for each class.
     NEGATED_PRODUCT = _of_kernels("NEGATED_PRODUCT")
+    # Half the squared error of a leaf's class shares. A whole mismatch is 2**STEP_BITS.
+    SHARE_ERROR = _of_kernels("SHARE_ERROR")
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,11 @@ class HeldOut:
     def scored(self, by_row: NDArray[Any]) -> NDArray[Any]:
         return by_row if self.is_scored is None else by_row[self.is_scored]
 
-    def top_classes(self, shares: NDArray[np.float64]) -> NDArray[np.intp]:
-        """From (rows, classes) shares, each output's class with the most: (rows, outputs)."""
-        by_output = np.split(shares, self.class_starts[1:-1], axis=1)
-        return np.stack([own.argmax(axis=1) for own in by_output], axis=1)
+    def gini(self) -> float:
+        """The variance of the scored rows' one-hot labels, averaged over outputs."""
+        classes = self.scored(self.row_values)
+        shares = np.bincount(classes.ravel()) / len(classes)
+        return float(np.sum(shares * (1 - shares))) / self.n_outputs
 
     def steps(self, values: NDArray[np.float64]) -> NDArray[np.int32]:
         """Round (any, outputs) values to the nearest step in each output's range."""

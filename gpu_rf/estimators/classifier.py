@@ -68,15 +68,19 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
     class_weight : {"balanced", "balanced_subsample"}, dict, list of dicts or None, default=None
         A factor on the weight of each class's rows. The presets give all classes the same weight,
         in the data or in each tree's bag. Several outputs take a dict each.
-    oob_score : bool or callable, default=False
-        Whether to score each row with the trees that did not draw it. A callable is the metric,
-        as `metric(y_true, y_pred)`.
+    oob_score : bool, str or callable, default=False
+        Whether to score each row with the trees that did not draw it. True gives accuracy or R².
+        In Python, it may be a scorer name such as "roc_auc", a scorer, or `metric(y_true, y_pred)`.
     early_stopping : bool, default=False
         Whether to stop growing once the out-of-bag score levels off.
+    scoring : str, scorer or None, default=None
+        What early stopping, importance and feature selection go by: one of scikit-learn's scorers,
+        such as "accuracy" or "roc_auc". None is squared error, of the probabilities for classes.
     n_iter_no_change : int, default=50
         The trees in a window. Growth stops when a window's mean score is no better than the last.
     tol : float, default=1e-4
-        The least rise that counts as a better score.
+        The least rise that counts as a better score. For squared error, it is a share of the
+        target's variance.
     warm_start : bool, default=False
         Whether `fit` keeps the trees that it has, and adds more up to `n_estimators`.
     voting : {"soft", "hard", "confidence"}, default="soft"
@@ -144,8 +148,9 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         bootstrap: bool = True,
         max_samples: float | None = None,
         class_weight: Any = None,
-        oob_score: bool | Callable[..., float] = False,
+        oob_score: bool | str | Callable[..., float] = False,
         early_stopping: bool = False,
+        scoring: str | Callable[..., float] | None = None,
         n_iter_no_change: int = 50,
         tol: float = 1e-4,
         warm_start: bool = False,

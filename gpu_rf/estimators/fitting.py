@@ -71,7 +71,7 @@ def recipe_of(estimator: Any, earlier: Fit | None = None) -> Recipe:
         random_thresholds=estimator._random_thresholds,
         n_trees=tree_count(estimator.n_estimators),
         verbose=shows_progress(estimator.verbose),
-        validation=Validation.checked(parameters),
+        validation=Validation.checked(parameters, estimator._predicts_classes),
         voting=checked_voting(estimator.voting) if estimator._predicts_classes else "soft",
         placement=estimator._placement(),
         seed=checked_seed(estimator.random_state),
@@ -110,6 +110,12 @@ def adopt_fit(estimator: Any, fit: Fit, matrix: Matrix) -> None:
         vars(draft).update(_score_attributes(draft, fit.plan, fit.scores, matrix))
     # One assignment, so that not even Ctrl-C can leave half of each model.
     estimator.__dict__ = draft.__dict__
+
+
+def drop_scores(estimator: Any) -> None:
+    """For the winner of a choice by out-of-bag score, whose own score is optimistic."""
+    for name in SCORE_ATTRIBUTES:
+        vars(estimator).pop(name, None)
 
 
 def _check_warm_start(recipe: Recipe, earlier: Fit) -> None:

@@ -87,6 +87,8 @@ def save_model(
         state["parameters"]["random_state"] = estimator.seed_
     if callable(estimator.oob_score):
         state["parameters"]["oob_score"] = True
+    if callable(estimator.scoring):
+        state["parameters"]["scoring"] = None
     arrays: dict[str, Any] = {}
     write_archive(path, encode(state | {"notes": notes}, arrays), arrays)
 

@@ -1,9 +1,10 @@
 """What a `scoring` parameter means, and its score of the out-of-bag predictions on the host."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,12 @@ SQUARED_ERROR = "neg_squared_error"
 MEAN_SQUARED_ERROR = "neg_mean_squared_error"
 ACCURACY = "accuracy"
 
+# Scorers for two classes, and what to use for more.
+MANY_CLASS_NAMES = {"roc_auc": "roc_auc_ovr"} | {
+    name: f"{name}_macro" for name in ("f1", "precision", "recall", "jaccard")
+}
+TRIAL_ROWS = 50
+
 
 class Truth(Protocol):
     """What a score needs of a fit's `Plan`."""
@@ -28,6 +35,12 @@ class Truth(Protocol):
     def targets(self) -> NDArray[Any]: ...
     @property
     def weights(self) -> Weights: ...
+
+
+class _Sample(NamedTuple):
+    classes: Sequence[Labels]
+    targets: NDArray[Any]
+    weights: Weights = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,37 @@ class Scoring:
             )
         return cls(str(value), get_scorer(value))
 
+    @property
+    def is_on_host(self) -> bool:
+        """Whether it needs each row's prediction. The backends sum the others themselves."""
+        return self.scorer is not None
+
+    def as_error(self, score: float) -> float:
+        """What a score falls short of: 0 for a negated loss, and otherwise 1."""
+        is_loss = self.name.startswith("neg_") or "greater_is_better=False" in self.name
+        return (0.0 if is_loss else 1.0) - score
+
+    def require_scorable(self, plan: Truth, parameter: str = "scoring") -> None:
+        """Try the scorer on a few rows, so that one which refuses these targets wastes no work."""
+        if not self.is_on_host:
+            return
+        targets = _counted_targets(plan)
+        if plan.classes:
+            firsts = [np.unique(own, return_index=True)[1] for own in targets.T]
+            guess = np.hstack([np.full(len(own), 1 / len(own)) for own in plan.classes])
+        else:
+            firsts, guess = [targets.argmin(axis=0), targets.argmax(axis=0)], targets.max(axis=0)
+        rows = np.union1d(np.hstack(firsts), np.arange(min(len(targets), TRIAL_ROWS)))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.score(_Sample(plan.classes, targets[rows]), np.tile(guess, (len(rows), 1)))
+        except (ValueError, AttributeError) as error:
+            hint = MANY_CLASS_NAMES.get(self.name) if len(guess) > 2 else None
+            raise ValueError(
+                f"{parameter}={self.name!r} can't score this target: {str(error).rstrip('.')}."
+                + (f" For more than two classes, use {hint!r}." if hint else "")
+            ) from error
+
     def score(self, plan: Truth, predictions: NDArray[np.float64]) -> float:
         """The score of `Tally.predictions()`, over the rows that have one and a weight above 0.
 
@@ -83,7 +127,7 @@ class Scoring:
             if self.scorer is None:
                 return -float(np.mean(np.square(found - true)))
             return float(self.scorer(_Means(squeezed(found)), None, squeezed(true)))
-        shares = np.split(found, np.cumsum([len(own) for own in plan.classes[:-1]], dtype=int), 1)
+        shares = by_output(plan.classes, found)
         if self.scorer is not None:
             return self._scorer_of_classes(plan, true, shares)
         if self.name == ACCURACY:
@@ -96,9 +140,7 @@ class Scoring:
         """Outputs of 0 and 1 are scored together, as multilabel. Others are scored one by one."""
         if len(shares) > 1 and all(own.tolist() == [0, 1] for own in plan.classes):
             return float(self.scorer(_Shares([np.arange(2)] * len(shares), shares), None, true))
-        targets = plan.targets.reshape(len(plan.targets), -1)
-        counted = targets if plan.weights is None else targets[plan.weights > 0]
-        scores = []
+        counted, scores = _counted_targets(plan), []
         for labels, fitted, seen, own in zip(plan.classes, counted.T, true.T, shares, strict=True):
             # A class with no weight has no votes, and scorers refuse a column that no row has.
             present = np.flatnonzero(np.bincount(fitted))
@@ -120,13 +162,23 @@ def is_scorer(value: Any) -> bool:
     return callable(value) and isinstance(value, type(get_scorer(ACCURACY)))
 
 
+def by_output(classes: Sequence[Labels], shares: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+    """Split (rows, classes) shares into each output's."""
+    return np.split(shares, np.cumsum([len(own) for own in classes[:-1]], dtype=int), axis=1)
+
+
 def top_classes(shares: Sequence[NDArray[np.float64]]) -> NDArray[np.intp]:
     """From each output's (rows, classes) shares, its class with the most: (rows, outputs)."""
     return np.stack([own.argmax(axis=1) for own in shares], axis=1)
 
 
-def squeezed(by_output: NDArray[Any]) -> NDArray[Any]:
-    return by_output[:, 0] if by_output.shape[1] == 1 else by_output
+def squeezed(columns: NDArray[Any]) -> NDArray[Any]:
+    return columns[:, 0] if columns.shape[1] == 1 else columns
+
+
+def _counted_targets(plan: Truth) -> NDArray[Any]:
+    targets = plan.targets.reshape(len(plan.targets), -1)
+    return targets if plan.weights is None else targets[plan.weights > 0]
 
 
 def _is_for_regression(name: str) -> bool:

@@ -1,5 +1,6 @@
 """The CUDA backend's two kinds of `Codes`: resident on the GPU, or streamed from the host."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -82,6 +83,11 @@ class ResidentCodes:
         if 3 * start.nbytes > self.device.free_memory():
             return self.streamed().residuals(held_out, start)
         return CudaResiduals(self._fit(held_out, start))
+
+    def shuffled_predictions(
+        self, held_out: HeldOut, forest: Forest, voting: Voting, groups: Groups
+    ) -> Iterator[NDArray[Any]]:
+        return self.streamed().shuffled_predictions(held_out, forest, voting, groups)
 
     def trees_at_once(self, forest: Forest) -> int:
         return trees_at_once(self.device, forest, self.codes.n_rows)

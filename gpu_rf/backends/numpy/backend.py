@@ -1,5 +1,6 @@
 """The NumPy backend's entry points."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,6 +15,7 @@ from gpu_rf.backends.numpy.encoding.codes import fingerprint
 from gpu_rf.backends.numpy.encoding.sparse_binning import encode_sparse
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
 from gpu_rf.backends.numpy.out_of_bag.residuals import NumpyResiduals
+from gpu_rf.backends.numpy.out_of_bag.shuffled_predictions import ShuffledPredictions
 from gpu_rf.backends.numpy.out_of_bag.shuffling import NumpyShuffler
 from gpu_rf.backends.numpy.out_of_bag.tally import MeanTally, VoteTally
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
@@ -65,6 +67,11 @@ class NumpyCodes:
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> NumpyResiduals:
         return NumpyResiduals(self.codes, held_out, start)
+
+    def shuffled_predictions(
+        self, held_out: HeldOut, forest: Forest, voting: Voting, groups: Groups
+    ) -> Iterator[NDArray[Any]]:
+        return ShuffledPredictions(self.codes, held_out, forest, voting, self.n_threads).of(groups)
 
     def trees_at_once(self, forest: Forest) -> int:
         return max(TREES_AT_ONCE, self.n_threads)

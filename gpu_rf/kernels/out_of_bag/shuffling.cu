@@ -11,7 +11,7 @@
 
 constexpr u64 SHUFFLE_STREAM = 4;
 
-enum Loss : u32 { MISMATCH, SQUARED_ERROR, NEGATED_PRODUCT };
+enum Loss : u32 { MISMATCH, SQUARED_ERROR, NEGATED_PRODUCT, SHARE_ERROR };
 
 // A warp owns 32 slots of one tree's order of all rows, on a Feistel grid of the given shape. With
 // null `rows` it writes to the next of `warp_starts` how many it lists. Otherwise it lists them.
@@ -141,7 +141,28 @@ struct ListedRow {
     }
   }
 
+  // Half the squared error of a leaf's class shares, in steps. The sum stays below 2^63.
+  DEVICE i64 share_error(Node<NodeKey> leaf, u32 output) const {
+    constexpr i64 WHOLE = WHOLE_VOTE;
+    constexpr double TO_STEPS = double(1 << (STEP_BITS - 1)) / double(WHOLE * WHOLE);
+    const ClassVote* const lists = at_address<ClassVote>(fit.vote_lists);
+    const u32 label = u32(row_value(fit, row, output));
+    if (fit.n_outputs > 1) {  // A pure output needs no pass over the votes of all the others.
+      const ClassVote top = lists[u32(leaf.payload) + output];
+      if (top.vote == WHOLE_VOTE) return i64(top.class_index != label) << STEP_BITS;
+    }
+    const u32* const starts = at_address<u32>(fit.class_starts) + output;
+    const u32 first = starts[0], end = starts[1];
+    i64 sum = WHOLE * WHOLE;
+    cast_votes(leaf, lists, fit.n_classes, fit.n_outputs, SOFT, [&](u32 class_index, u32 vote) {
+      if (class_index < first || class_index >= end) return;
+      sum += i64(vote) * (i64(vote) - (class_index == label ? 2 * WHOLE : 0));
+    });
+    return i64(rint(double(sum) * TO_STEPS));
+  }
+
   DEVICE i64 loss(Node<NodeKey> leaf, u32 output) const {
+    if (shuffle.loss == SHARE_ERROR) return share_error(leaf, output);
     if (fit.n_classes) {
       const ClassVote* const lists = at_address<ClassVote>(fit.vote_lists);
       const u32 top = output == 0 ? u16(leaf.word) : lists[u32(leaf.payload) + output].class_index;

@@ -142,3 +142,26 @@ read_means(const RunningMean* __restrict__ means, const u32* __restrict__ n_vote
   const u32 count = n_votes[i / n_outputs];
   predictions[i] = count ? mean_of(means[i].sum, count) : means[i].sum.total / count;
 }
+
+// A thread owns one output of one row. If that is scored and has votes, it adds half the squared
+// error of its shares, in steps, to one of the zeroed `sums`. `scored` is null if every row is.
+KERNEL(1024)
+sum_share_errors(const u64* __restrict__ totals, u32 n_rows, const u32* __restrict__ class_starts,
+                 u32 n_outputs, const i32* __restrict__ labels, const bool* __restrict__ scored,
+                 u32 n_sums, i64* sums) {
+  const u64 row = thread_in_grid() / n_outputs, output = thread_in_grid() % n_outputs;
+  if (row >= n_rows || (scored && !scored[row])) return;
+  totals += row * class_starts[n_outputs];
+  const u32 first = class_starts[output], end = class_starts[output + 1];
+  const u32 label = u32(labels[thread_in_grid()]);
+  u64 sum = 0;
+  for (u32 i = first; i < end; ++i) sum += totals[i];
+  if (!sum) return;
+  i64 error = 0;
+  for (u32 i = first; i < end; ++i) {
+    if (!totals[i] && i != label) continue;  // With many classes, this spares most divisions.
+    const double miss = double(totals[i]) / double(sum) - double(i == label);
+    error += i64(rint(miss * miss * double(1 << (STEP_BITS - 1))));
+  }
+  add_to(sums + thread_in_grid() % n_sums, error);
+}

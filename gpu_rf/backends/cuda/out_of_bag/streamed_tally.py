@@ -71,6 +71,9 @@ class StreamedTally:
         self._map_rows(predict)
         return found
 
+    def share_error(self) -> int:
+        return sum(self._map_rows(lambda rows: self._resumed(self._fit(rows), rows).share_error()))
+
     def _map_rows(self, work: Callable[[slice], Result]) -> list[Result]:
         row_bytes = padded_row_bytes(self._codes.host.rows[0].nbytes)
         step = self._room() // (row_bytes + tally_bytes_per_row(self._held_out))

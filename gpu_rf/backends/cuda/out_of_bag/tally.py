@@ -53,6 +53,17 @@ class CudaTally:
             )
         return trees.download_sums()
 
+    def share_error(self) -> int:
+        fit, held_out, tables = self._fit, self._fit.held_out, self._fit.tables
+        n_rows, n_outputs = held_out.n_rows, held_out.n_outputs
+        sums = fit.zeroed_copies((1,), np.int64, min(fit.shapes.spread_sums, n_rows))
+        fit.per_thread(
+            fit.kernels("out_of_bag/tally.cu")["sum_share_errors"], n_rows * n_outputs,
+            self._totals, n_rows, tables["class_starts"], n_outputs, tables["row_values"],
+            tables.get("is_scored"), sums.size, sums,
+        )  # fmt: skip
+        return int(fit.device.download(sums).sum())
+
     def predictions(self) -> NDArray[np.float64]:
         fit, totals = self._fit, self._totals
         kernels = fit.kernels("out_of_bag/tally.cu")

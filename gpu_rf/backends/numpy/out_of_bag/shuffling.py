@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
+from gpu_rf.backends.numpy.out_of_bag.share_errors import ShareErrors
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS
 from gpu_rf.backends.numpy.predicting.traversal import Reader
 from gpu_rf.core import streams
@@ -97,15 +98,24 @@ class ShuffledTrees:
         else:
             values = held_out.steps(forest.leaf_mean.reshape(-1, forest.n_outputs))
         self._node_values = values.astype(np.int64).take(trees.leaf_of_node, 0)
+        self._share_errors = ShareErrors(forest) if shuffler.loss == Loss.SHARE_ERROR else None
 
     def shuffle_groups(self) -> tuple[Ints, Ints]:
         sums = np.zeros((len(self._sizes), len(self._groups), self._n_outputs, 2), np.int64)
-        for places, tests in self._tests_above(self._leaves, np.full(len(self._rows), -1)):
-            swap = self._swap(places, tests)
-            cells = self._tree[places] * len(self._groups) + swap[0]
-            moved = self._walk(places, tests, swap)
+        for places, groups, moved in self.moves():
+            cells = self._tree[places] * len(self._groups) + groups
             self._add_losses(sums, cells, places, self._leaves[places], moved)
         return sums, self._sizes
+
+    def leaves(self) -> tuple[Ints, Ints]:
+        """The row at each place, and its leaf as a node."""
+        return self._rows, self._leaves
+
+    def moves(self) -> Iterator[tuple[Ints, NDArray[np.int32], Ints]]:
+        """Many at a time: a place, a group on its path, and its leaf with that group shuffled."""
+        for places, tests in self._tests_above(self._leaves, np.full(len(self._rows), -1)):
+            swap = self._swap(places, tests)
+            yield places, swap[0], self._walk(places, tests, swap)
 
     def shuffle_pairs(self) -> tuple[Ints, Ints]:
         n_groups = len(self._groups)
@@ -168,7 +178,11 @@ class ShuffledTrees:
         changed = np.flatnonzero(before != after)
         rows, values = self._rows.take(places.take(changed)), self._shuffler.row_values
         old, new = (self._node_values.take(nodes.take(changed), 0) for nodes in (before, after))
-        if self._shuffler.loss == Loss.MISMATCH:
+        if errors := self._share_errors:
+            targets = values.take(rows, 0)
+            rise = errors.steps(after.take(changed), new, targets)
+            rise -= errors.steps(before.take(changed), old, targets)
+        elif self._shuffler.loss == Loss.MISMATCH:
             targets = values.take(rows, 0)
             rise = (new != targets).astype(np.int64) - (old != targets)
         elif self._shuffler.loss == Loss.SQUARED_ERROR:

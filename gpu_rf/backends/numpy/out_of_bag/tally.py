@@ -11,7 +11,7 @@ from gpu_rf.backends.numpy.out_of_bag.held_out import CodeTrees, map_trees
 from gpu_rf.backends.numpy.predicting.prediction import WALKERS, empty_sums, mean_of
 from gpu_rf.backends.numpy.predicting.voting import share_votes
 from gpu_rf.core.arrays import Ints, slices
-from gpu_rf.core.held_out import HeldOut, limbs
+from gpu_rf.core.held_out import STEP_BITS, HeldOut, limbs
 from gpu_rf.core.host_codes import HostCodes
 from gpu_rf.core.votes import Voting, cast_votes
 from gpu_rf.forest import Forest
@@ -35,6 +35,9 @@ class NumpyTally(ABC):
             self._walk, self._codes, self._held_out, part, first_tree, self._n_threads, n_trees
         )
         return np.array([add(*tree) for add, trees in walks for tree in trees], np.int64)
+
+    def share_error(self) -> int:
+        raise NotImplementedError("A regressor's squared errors are among its terms.")
 
     @abstractmethod
     def _adder(self, trees: Forest) -> AddTree: ...
@@ -75,6 +78,21 @@ class VoteTally(NumpyTally):
             for rows in slices(held_out.n_rows, VOTES_AT_ONCE // held_out.n_classes or 1):
                 share_votes(self._totals[rows], held_out.class_starts, shares[rows])
         return shares
+
+    def share_error(self) -> int:
+        held_out, total = self._held_out, 0
+        seen = np.flatnonzero(self._n_votes)
+        seen = self._scored(seen, seen)
+        for some in slices(len(seen), VOTES_AT_ONCE // 16 // held_out.n_classes or 1):
+            rows = seen[some]
+            misses = np.empty((len(rows), held_out.n_classes))
+            share_votes(self._totals.take(rows, 0), held_out.class_starts, misses)
+            misses[np.arange(len(rows))[:, None], held_out.row_values.take(rows, 0)] -= 1
+            misses *= misses
+            misses *= 2.0 ** (STEP_BITS - 1)
+            # These are whole numbers, and so few that their sum is exact in any order.
+            total += int(np.rint(misses, out=misses).sum())
+        return total
 
     def _adder(self, trees: Forest) -> AddTree:
         counts, voted_for, votes = cast_votes(trees, self._voting)
