@@ -3,7 +3,7 @@ import re
 import numpy as np
 from sklearn.datasets import load_digits
 
-from benchmarks import out_of_bag_quality
+from benchmarks import out_of_bag_quality, out_of_bag_scoring
 from benchmarks.datasets.dataset import Dataset
 from benchmarks.timing import out_of_bag
 from gpu_rf import RandomForestClassifier
@@ -25,3 +25,12 @@ def test_early_stopping_is_shown_beside_the_whole_forest(tmp_path, capsys):
     out_of_bag_quality.main(args)
     n_kept = re.search(r"% at (\d+) trees, .*% at 300", capsys.readouterr().out)[1]
     assert 100 <= int(n_kept) < 300
+
+
+def test_each_way_of_scoring_is_measured(capsys, monkeypatch):
+    monkeypatch.setattr(out_of_bag_scoring, "N_REFITS", 1)
+    out_of_bag_scoring.main(
+        ["--only", "higgs-shape", "noise", "--scale=0.002", "--trees=2", "--seeds=1"]
+    )
+    printed = capsys.readouterr().out
+    assert "importance by roc_auc" in printed and "amounts: 0.0% of 50" in printed

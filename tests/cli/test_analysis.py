@@ -40,6 +40,42 @@ def test_select_writes_a_model_of_the_kept_features(cli):
     assert "best" in cli(f"{job} --min-features-to-select 4").out
 
 
+def test_importance_takes_a_scorer_and_gives_p_values(cli):
+    cli.train("--n-estimators 8")
+    frame, options = pd.read_csv("shop.csv"), {"scoring": "roc_auc", "n_refits": 3}
+    found = gpu_rf.oob_permutation_importance(gpu_rf.load("m.npz"), frame, frame["plan"], **options)
+    first = cli.json("importance m.npz shop.csv --scoring roc_auc --n-refits 3")[0]
+    assert first == {
+        "feature": "visits",
+        "importance": max(found.importances_mean),
+        "p_value": 0.25,
+    }
+    assert "need DATA" in cli("importance m.npz --n-refits 3", code=2).err
+    assert "for classification" in cli("importance m.npz shop.csv --scoring r2", code=2).err
+
+
+def test_a_selection_from_noise_shows_no_score_as_honest(cli):
+    rng = np.random.default_rng(0)
+    np.savez("noise.npz", X=rng.normal(size=(40, 60)), y=np.arange(40) % 2)
+    job = "select noise.npz --target y --n-estimators 15 --random-state 0 --device cpu --step 0.5"
+    result = cli.json(f"{job} --scoring accuracy --oob-score --out m.npz")
+    assert min(step["oob_error"] for step in result["rounds"]) < 0.4  # The truth is 0.5.
+    assert result["scoring"] == "accuracy" and "optimistic" in result["note"]
+    printed = cli(f"{job} --min-features-to-select 30").out
+    assert "optimistic" in printed and "out-of-bag" not in printed
+    assert "out-of-bag" not in cli("inspect m.npz").out
+    assert cli.json("inspect m.npz")["oob_score"] is None
+
+
+def test_train_names_its_scorer(cli):
+    assert "out-of-bag roc_auc" in cli.train("--oob-scorer roc_auc").out
+    model = gpu_rf.load("m.npz")
+    is_seen = ~np.isnan(model.oob_curve_)
+    assert (model.oob_score, is_seen.tolist()) == ("roc_auc", [False, False, True])
+    assert "contradict" in cli.train("--oob-scorer roc_auc --no-oob-score", code=2).err
+    assert "Did you mean 'roc_auc'" in cli.train("--scoring rocauc", code=2).err
+
+
 def test_inspect(cli):
     cli.train("--max-depth 2")
     facts = cli.json("inspect m.npz")

@@ -143,13 +143,17 @@ def test_scores_are_scikit_learns(cli, frame, small_chunks):
     cli.train("--ignore visits --max-depth 2")
     model, y, weights = gpu_rf.load("m.npz"), frame["plan"], {"sample_weight": frame["visits"]}
     predicted, shares = model.predict(frame), model.predict_proba(frame)[:, 1]
-    assert cli.json("evaluate m.npz shop.csv --weight visits") == pytest.approx(
+    result = cli.json("evaluate m.npz shop.csv --weight visits")
+    del result["classes"], result["confusion"]  # See test_class_report.py.
+    assert result == pytest.approx(
         {
             "rows": 60,
             "rows_without_target": 0,
             "accuracy": metrics.accuracy_score(y, predicted, **weights),
             "balanced_accuracy": metrics.balanced_accuracy_score(y, predicted, **weights),
             "roc_auc": metrics.roc_auc_score(y, shares, **weights),
+            "log_loss": metrics.log_loss(y, shares, **weights),
+            "average_precision": metrics.average_precision_score(y == "yes", shares, **weights),
         }
     )
     cli.train(target="spend")

@@ -104,6 +104,14 @@ def test_early_stopping_grows_no_later_window(monkeypatch):
     assert asked[-1].start < found.n_estimators_ <= asked[-1].stop
 
 
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
+def test_scorers_score_and_stop_as_they_do_in_one_process(scoring):
+    options = {"early_stopping": True, "n_iter_no_change": 10, "max_depth": 2, "scoring": scoring}
+    found, expected = twins(n_estimators=200, oob_score="roc_auc_ovr", **options)
+    assert_same_fit(found.fit(lazy(X), LABELS), expected.fit(X, LABELS))
+    assert found.n_estimators_ < 200
+
+
 def test_a_warm_start_adds_trees_to_an_ordinary_model():
     found, expected = twins(n_estimators=3, oob_score=True, warm_start=True)
     found = gpu_rf.dask.from_local(expected.fit(X, LABELS)).set_params(n_estimators=8)

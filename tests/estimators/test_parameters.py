@@ -94,6 +94,7 @@ BAD_VALUES = {
     "oob_score": ["yes"],
     "early_stopping": ["yes"],
     "n_iter_no_change": [0],
+    "scoring": ["auc", len, 1],
     "tol": [-1],
     "warm_start": ["yes", None],
     "bootstrap": ["no", None],

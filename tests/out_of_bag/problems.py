@@ -8,6 +8,7 @@ import numpy as np
 import gpu_rf
 from gpu_rf.backends.numpy.predicting.prediction import NumpyPredictor
 from gpu_rf.core import streams
+from gpu_rf.inspection.model import output_classes
 
 KINDS = ["binary", "classes", "values", "class outputs", "value outputs"]
 OPTIONS = ["plain", "weights", "categories", "extra trees"]
@@ -48,11 +49,18 @@ class Problem:
         labels = np.hstack(self.model.classes_)
         return self.predictor(tree).predict_class(X, "soft", labels).reshape(len(X), -1)
 
+    def shuffle_key(self, tree):
+        return streams.stream(streams.tree_keys(self.model.seed_, range(tree, tree + 1)), 4)
+
+    def listed(self, tree):
+        """The tree's left-out rows, in the order of its shuffles."""
+        key = streams.stream(self.shuffle_key(tree), 0)
+        order = streams.permute(key, np.arange(len(self.X)), len(self.X))
+        return order[(self.left_out()[tree] & self.is_scored)[order]]
+
     def shuffled(self, tree, *groups):
         """The tree's left-out X and y, with each group's columns moved along the rows."""
-        key = streams.stream(streams.tree_keys(self.model.seed_, range(tree, tree + 1)), 4)
-        order = streams.permute(streams.stream(key, 0), np.arange(len(self.X)), len(self.X))
-        rows = order[(self.left_out()[tree] & self.is_scored)[order]]
+        key, rows = self.shuffle_key(tree), self.listed(tree)
         X = self.X[rows]
         for group in groups:
             offset = 1 + int(streams.below(streams.stream(key, min(group) + 1), len(rows) - 1)[0])
@@ -82,3 +90,18 @@ def problem(backend, kind, option="plain", n_trees=6):
     )  # fmt: skip
     weights = rng.choice([0, 0.5, 1, 2], N_ROWS) if option == "weights" else None
     return Problem(model, X, y, weights)
+
+
+def halved_squared_errors(case, shares, y):
+    """By row, averaged over outputs. `shares` has the classes of all outputs end to end."""
+    y, classes = y.reshape(len(y), -1), output_classes(case.model)
+    one_hot = np.hstack([own[:, None] == labels for own, labels in zip(y.T, classes, strict=True)])
+    return ((shares - one_hot) ** 2).sum(axis=1) / 2 / len(classes)
+
+
+def end_to_end(model):
+    """A classifier's out-of-bag shares, as (rows, classes of all outputs)."""
+    shares = model.oob_decision_function_
+    if shares.ndim == 2:
+        return shares
+    return np.hstack([shares[:, :n, output] for output, n in enumerate(model.n_classes_)])

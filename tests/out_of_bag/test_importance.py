@@ -10,14 +10,23 @@ from gpu_rf import RandomForestClassifier, RandomForestRegressor, oob_permutatio
 from gpu_rf.analysis import importance
 from gpu_rf.backends.numpy.out_of_bag import held_out, shuffling
 from tests.estimators.conftest import Backend
-from tests.out_of_bag.problems import KINDS, N_FEATURES, OPTIONS, problem
+from tests.out_of_bag.problems import KINDS, N_FEATURES, OPTIONS, halved_squared_errors, problem
 
 CPU = Backend("cpu")
 
 
-def naive_importances(case, groups):
+def choices(case):
+    """Groups and a scoring."""
+    return [(None, None), ([[3, 0], [2]], None)] + [(None, "accuracy")] * (not case.is_regression)
+
+
+def naive_importances(case, groups, scoring):
     def error(tree, *shuffled):
         X, y = case.shuffled(tree, *shuffled)
+        if not (case.is_regression or scoring):
+            return np.mean(
+                halved_squared_errors(case, case.predictor(tree).predict_proba(X, "soft"), y)
+            )
         found = case.tree_predictions(tree, X)
         return np.mean((found - y) ** 2 if case.is_regression else found != y)
 
@@ -30,9 +39,11 @@ def naive_importances(case, groups):
 def test_importance_equals_a_naive_one_tree_by_tree(kind, option):
     case = problem(CPU, kind, option)
     model = case.fit()
-    for groups in (None, [[3, 0], [2]]):
-        result = oob_permutation_importance(model, case.X, case.y, groups=groups)
-        expected = naive_importances(case, groups or [[column] for column in range(N_FEATURES)])
+    for groups, scoring in choices(case):
+        result = oob_permutation_importance(model, case.X, case.y, groups=groups, scoring=scoring)
+        expected = naive_importances(
+            case, groups or [[column] for column in range(N_FEATURES)], scoring
+        )
         slack = 1e-7 * np.abs(expected).max()
         assert_allclose(result.importances, expected, rtol=0, atol=slack)
         assert_allclose(result.importances_mean, expected.mean(axis=1), rtol=0, atol=slack)
@@ -44,10 +55,10 @@ def test_importance_equals_a_naive_one_tree_by_tree(kind, option):
 def test_both_backends_agree(cuda, kind, option):
     case = problem(CPU, kind, option)
     model = case.fit()
-    for groups in (None, [[3, 0], [2]]):
+    for groups, scoring in choices(case):
         on_cpu, on_gpu = (
             oob_permutation_importance(
-                model.set_params(device=device), case.X, case.y, groups=groups
+                model.set_params(device=device), case.X, case.y, groups=groups, scoring=scoring
             )
             for device in ("cpu", "cuda")
         )

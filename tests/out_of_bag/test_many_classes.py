@@ -63,12 +63,13 @@ def test_both_backends_score_chunks_as_they_do_the_whole(
 @pytest.mark.parametrize(
     ("n_kept", "n_trees", "tol"), [(0, 200, 0), (0, 200, 1), (0, 58, 1), (56, 200, 1), (0, 20, 1)]
 )
-def test_chunks_stop_early_where_the_whole_does(in_chunks, n_kept, n_trees, tol):
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_chunks_stop_early_where_the_whole_does(in_chunks, n_kept, n_trees, tol, scoring):
     def fitted():
         forest = RandomForestClassifier(n_kept, max_depth=2, random_state=0, device="cpu")
         if n_kept:
             forest.fit(X, LABELS[:, 0])
-        stopping = {"early_stopping": True, "n_iter_no_change": 7, "tol": tol}
+        stopping = {"early_stopping": True, "n_iter_no_change": 7, "tol": tol, "scoring": scoring}
         forest.set_params(n_estimators=n_trees, warm_start=True, **stopping)
         return forest.fit(X, LABELS[:, 0])
 
@@ -78,13 +79,14 @@ def test_chunks_stop_early_where_the_whole_does(in_chunks, n_kept, n_trees, tol)
     assert_same_scores(fitted(), whole)
 
 
-def test_chunks_select_what_the_whole_does(in_chunks):
-    forest = RandomForestClassifier(5, random_state=0, device="cpu")
+@pytest.mark.parametrize("scoring", [None, "accuracy", "f1_micro"])
+def test_chunks_select_what_the_whole_does(in_chunks, scoring):
+    forest = RandomForestClassifier(5, scoring=scoring, random_state=0, device="cpu")
     whole = OOBFeatureSelector(forest).fit(X, LABELS[:, 0])
     in_chunks()
     found = OOBFeatureSelector(forest).fit(X, LABELS[:, 0])
     assert_array_equal(found.oob_errors_, whole.oob_errors_)
-    assert_same_scores(found.estimator_, whole.estimator_)
+    assert_array_equal(*(own.estimator_.oob_decision_function_ for own in (found, whole)))
 
 
 def test_a_gpus_tally_is_not_rows_by_classes(cuda, monkeypatch):

@@ -188,7 +188,7 @@ def test_early_stopping_keeps_the_trees_of_a_warm_start():
 
 @pytest.mark.parametrize(("metric", "sign"), [(None, 1), (r2_score, 1), (mean_absolute_error, -1)])
 def test_only_a_level_curve_stops(metric, sign):
-    validation = Validation(True, metric, window=5, tol=1e-3)
+    validation = Validation(True, metric, window=5, tol=1e-3, stops_on_metric=bool(metric))
     curve = np.minimum(np.arange(200), 100) / 100
     curve[1:8] = [0.9, 0.2, 1, 0.1, 0.1, 0.1, 0]
     stops = [n for n in range(1, 200) if validation.has_levelled(list(sign * curve[:n]))]

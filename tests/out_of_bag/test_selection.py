@@ -20,26 +20,39 @@ from gpu_rf.backends.selection import is_on_gpu, to_host
 from tests.emulator.arrays import UserArray
 from tests.estimators.conftest import Backend
 from tests.estimators.support import assert_same_trees
-from tests.out_of_bag.problems import problem
+from tests.out_of_bag.problems import end_to_end, halved_squared_errors, problem
 
 CPU = Backend("cpu")
-CASES = [("classes", "plain"), ("values", "weights"), ("class outputs", "categories")]
+CASES = [
+    ("classes", "plain", "accuracy"),
+    ("classes", "weights", None),
+    ("values", "weights", None),
+    ("class outputs", "categories", None),
+    ("binary", "plain", "roc_auc"),
+]
 
 
-@pytest.mark.parametrize(("kind", "option"), CASES)
-def test_each_round_is_a_fit_on_its_columns(backend, kind, option):
+@pytest.mark.parametrize(("kind", "option", "scoring"), CASES)
+def test_each_round_is_a_fit_on_its_columns(backend, kind, option, scoring):
     case = problem(backend, kind, option)
-    selector = OOBFeatureSelector(case.model, step=2).fit(case.X, case.y, case.weights)
+    selector = OOBFeatureSelector(case.model, step=2, scoring=scoring).fit(
+        case.X, case.y, case.weights
+    )
     assert list(map(len, selector.subsets_)) == [5, 3, 1]
     for number, columns in enumerate(selector.subsets_):
         naive, X = problem(CPU, kind, option), case.X[:, columns]
         categorical = np.flatnonzero(columns == 2).tolist() if option == "categories" else []
         naive.X = X
-        model = naive.fit(oob_score=True, categorical_features=categorical or None)
+        model = naive.fit(
+            oob_score=scoring or True, scoring=scoring, categorical_features=categorical or None
+        )
         if naive.is_regression:
             error = np.nanmean((model.oob_prediction_ - case.y)[naive.is_scored] ** 2)
-        else:
+        elif scoring:
             error = 1 - model.oob_score_
+        else:
+            errors = halved_squared_errors(naive, end_to_end(model), case.y)
+            error = np.nanmean(errors[naive.is_scored])
         assert selector.oob_errors_[number] == pytest.approx(error)
         if number == selector.best_round_:
             assert_same_trees(selector.estimator_, model)
@@ -52,6 +65,12 @@ def test_each_round_is_a_fit_on_its_columns(backend, kind, option):
             goes_on = np.isin(columns, selector.subsets_[number + 1])
             assert importances[goes_on].min() >= importances[~goes_on].max()
     assert selector.oob_errors_[selector.best_round_] == selector.oob_errors_.min()
+
+
+def test_the_winner_keeps_no_score_of_its_own():
+    case = problem(CPU, "binary")
+    selector = OOBFeatureSelector(case.model.set_params(oob_score=True), 4).fit(case.X, case.y)
+    assert not {"oob_score_", "oob_curve_"} & vars(selector.estimator_).keys()
 
 
 def test_planted_features_are_kept_among_200():

@@ -12,6 +12,8 @@ import gpu_rf
 from gpu_rf.cli.commands import run
 from gpu_rf.cli.tables import examples
 from gpu_rf.data import summary
+from gpu_rf.io.archive import read_archive, write_archive
+from tests.storage.version_1 import write_more
 from tests.storage.version_1.write_jobs import JOBS, OPTIONS
 from tests.storage.version_1.write_levels import JOB
 
@@ -62,6 +64,24 @@ def test_format_1_resumes_on_either_backend(cuda):
     (on_cpu, _), (on_gpu, n_resumed) = resume(job, "folder"), resume(f"{job} --device cuda", "copy")
     assert n_resumed == 3
     assert on_cpu.oob_curve_.tolist() == on_gpu.oob_curve_.tolist()
+
+
+def test_format_1_goes_on_stopping_by_accuracy():
+    """Its kept job becomes one that stops early. The trees don't depend on that."""
+    shutil.copytree(Path(__file__).parent / "version_1" / "more", ".", dirs_exist_ok=True)
+    paths = Path("checkpoint/job.json"), Path("checkpoint/trees-from-0.npz")
+    with paths[1].open("rb") as file:
+        part, arrays = read_archive(file)
+        arrays = dict(arrays)
+    job = json.loads(paths[0].read_text())
+    for document in job, part:
+        document["job"] |= {"early_stopping": "True", "oob_score": "False"}
+    paths[0].write_text(json.dumps(job))
+    write_archive(paths[1], part, arrays)
+    for n_kept in 3, 6:
+        resumed, n_resumed = resume(f"{write_more.JOB} --early-stopping", "checkpoint")
+        assert (resumed.scoring, n_resumed) == ("accuracy", n_kept)
+    assert resume(f"{write_more.JOB} --early-stopping", "new")[0].scoring is None
 
 
 def test_format_1_refuses_parts_that_have_changed_places(capsys):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 pytest.importorskip("click")
 pytest.importorskip("pyarrow")
@@ -47,12 +47,14 @@ def assert_same_trees(found, wanted):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_model_gives_the_results_that_it_gave(expected, name):
+def test_a_model_gives_the_results_that_it_gave(expected, name, request):
     loaded = gpu_rf.load(f"{name}.npz")
+    is_classic = "format 1" in request.node.callspec.id and is_classifier(loaded)
+    scoring = "accuracy" if is_classic else None
     loaded.save("again.npz", keep_rows=True)
     for model in loaded, unpickled("models")[name], gpu_rf.load("again.npz"):
         assert type(model) is CASES[name][0]
-        assert results(model, CASES[name][2]) == expected[name]
+        assert results(model, CASES[name][2], scoring=scoring) == expected[name]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -104,6 +106,7 @@ def test_a_selector_opens_alone_and_in_a_pipeline(expected):
     selector = unpickled("selector")
     assert type(selector) is gpu_rf.OOBFeatureSelector
     assert selector.transform(NUMBERS).tolist() == expected["selector"]
+    assert clone(selector).scoring is None and not hasattr(selector.estimator_, "oob_score_")
     assert len(selector.estimator_.estimators_samples_) == 5
     assert unpickled("pipeline").predict(NUMBERS).tolist() == expected["pipeline"]
 

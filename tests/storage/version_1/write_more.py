@@ -57,7 +57,7 @@ def fitted(name):
     return model
 
 
-def results(model, y):
+def results(model, y, **importance_options):
     """As JSON values, with -1 for NaN."""
     found = {"predict": model.predict(X), "importances": model.feature_importances_}
     for name in ("oob_score_", "oob_curve_", "oob_prediction_", "oob_decision_function_"):
@@ -65,7 +65,8 @@ def results(model, y):
             found[name] = np.nan_to_num(getattr(model, name), nan=-1)
     if hasattr(model, "estimators_samples_"):
         found["samples"] = model.estimators_samples_[-3:]
-        found["shuffled"] = gpu_rf.oob_permutation_importance(model, X, y).importances_mean
+        shuffled = gpu_rf.oob_permutation_importance(model, X, y, **importance_options)
+        found["shuffled"] = shuffled.importances_mean
     if hasattr(model, "oob_quantiles"):
         found["quantiles"] = model.predict(X, [0.1, 0.9])
         found["oob_quantiles"] = np.nan_to_num(model.oob_quantiles([0.1, 0.9]), nan=-1)
