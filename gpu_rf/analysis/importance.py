@@ -34,6 +34,7 @@ def oob_permutation_importance(
     y: Any,
     *,
     sample_weight: Any = None,
+    sample_group: Any = None,
     groups: Mapping[str, Iterable[int | str]] | Iterable[Iterable[int | str]] | None = None,
     scoring: Any = None,
     n_refits: int = 0,
@@ -49,6 +50,8 @@ def oob_permutation_importance(
         Any other raises `ValueError`.
     sample_weight : the weights that it was fitted with, or None
         A forest needs them if it was saved without them. It adds `class_weight` itself.
+    sample_group : the ids of the rows' groups that it was fitted with, or None
+        A forest needs them if it was saved without them.
     groups : list of lists of columns, dict of them by name, or None
         Columns to shuffle together, by name or number. None shuffles each column alone.
     scoring : str, scorer or None, default=None
@@ -56,7 +59,7 @@ def oob_permutation_importance(
         shares, or that of the means. "accuracy" is the share of wrong labels. Both are averaged
         over outputs. Any other scorer is asked about the whole forest, and not each tree.
     n_refits : int, default=0
-        How many forests to grow on shuffled targets, for p-values. None is below 1 / (1 + this).
+        How many forests to grow on shuffled targets, for p-values. The least is 1 / (1 + this).
 
     Returns
     -------
@@ -72,7 +75,7 @@ def oob_permutation_importance(
     checked, voting = scoring_for(forest, scoring), voting_of(forest)
     if not (is_integer(n_refits) and n_refits >= 0):
         refuse("n_refits", n_refits, "an integer of at least 0")
-    with training_data(forest, X, y, sample_weight) as data:
+    with training_data(forest, X, y, sample_weight, sample_group) as data:
         checked.require_scorable(data.plan)
         rises = error_rises(data, shuffled, checked, voting)
         refits = refits_on_shuffled_targets(forest, data, n_refits)

@@ -28,7 +28,7 @@ def refits_on_shuffled_targets(
         )
         plan = shuffled_targets(data.plan, number)
         forest = train(recipe, LocalSource(recipe, plan, data.codes, model.device_)).forest
-        held_out = HeldOut(data.codes, plan.targets, plan.weights, plan.rules)
+        held_out = HeldOut(data.codes, plan.targets, plan.weights, plan.rules, plan.groups)
         yield TrainingData(forest, data.codes, held_out, plan)
 
 

@@ -29,6 +29,7 @@ OPTIMISTIC = "These errors are optimistic: the same rows chose the features. Eva
 @click.argument("data", required=False)
 @target_options
 @click.option("--weight", metavar="COLUMN", help="By default, the one of training.")
+@click.option("--group", metavar="COLUMN", help="By default, the one of training.")
 @click.option(
     "--scoring", metavar="NAME", help="Such as accuracy or roc_auc. By default, the model's."
 )
@@ -51,20 +52,23 @@ def importance(
     """
     forest, notes = open_model(model, rest)
     if data is None:
-        if rest["weight"]:
-            raise click.UsageError("--weight names a column of DATA, so it needs DATA.")
+        for name in filter(rest.get, ("weight", "group")):
+            raise click.UsageError(f"--{name} names a column of DATA, so it needs DATA.")
         if scoring or n_refits:
             raise click.UsageError("--scoring and --n-refits need DATA, the training data.")
         columns = {"importance": forest.feature_importances_}
     else:
         if "weights_hash_" in vars(forest):  # The file left the weights out.
             rest["weight"] = rest["weight"] or notes.get("weight")
+        if "row_groups_" not in vars(forest):
+            rest["group"] = rest["group"] or notes.get("group")
         examples = labelled_reader(forest, notes, data, rest).all_examples()
         found = oob_permutation_importance(
             forest,
             examples.X,
             examples.y,
             sample_weight=examples.weights,
+            sample_group=examples.groups,
             scoring=scoring,
             n_refits=n_refits,
         )
@@ -105,7 +109,7 @@ def select(out: Path | None, keep_rows: bool, in_json: bool, **values: Any) -> N
         log("A selection has no out-of-bag score, which would be optimistic. See --scoring.")
     forest.set_params(random_state=fresh_seed(forest))
     selector = OOBFeatureSelector(forest, **options.given_parameters(own))
-    selector._fit(examples.X, examples.y, examples.weights, by_row=keep_rows)  # noqa: SLF001
+    selector._fit(examples.X, examples.y, examples.weights, keep_rows, examples.groups)  # noqa: SLF001
     if out:
         save_model(selector.estimator_, out, job.notes, keep_rows)
 
