@@ -45,10 +45,14 @@ def costs(data: Dataset, auc: str, **parameters: Any) -> Iterator[tuple[str, flo
 def p_values_of_noise(kind: str, seed: int) -> Any:
     rng = np.random.default_rng(seed)
     X, values = rng.normal(size=(200, 50)), rng.normal(size=200)
+    ids = rng.integers(40, size=200) if kind == "groups" else None
+    if ids is not None:
+        X, values = X[ids] + X / 10, values[ids]
     X[:, ::2] = X[:, ::2] > 0.5
-    y = {"amounts": values, "even classes": values > 0, "7% positives": values > 1.48}[kind]
+    y = values if kind == "amounts" else values > (1.48 if kind == "7% positives" else 0)
     estimator = RandomForestRegressor if kind == "amounts" else RandomForestClassifier
-    model = estimator(20, max_features="sqrt", random_state=seed, device="cpu").fit(X, y)
+    model = estimator(20, max_features="sqrt", random_state=seed, device="cpu")
+    model.fit(X, y, sample_group=ids)
     return oob_permutation_importance(model, X, y, n_refits=N_REFITS).p_values
 
 
@@ -71,7 +75,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             data = source(Origin(args.data_dir, args.scale))
             for operation, seconds in costs(data, auc, n_estimators=args.trees, max_depth=depth):
                 print(f"{name}, {operation}: {seconds:.2f} s", flush=True)
-    for kind in ("even classes", "7% positives", "amounts") if "noise" in args.only else ():
+    for kind in (
+        ("even classes", "7% positives", "amounts", "groups") if "noise" in args.only else ()
+    ):
         found = np.array([p_values_of_noise(kind, seed) for seed in range(args.seeds)])
         print(f"noise, {kind}: {np.mean(found <= 0.05):.1%} of {found.size:,}", flush=True)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpu_rf.analysis.training_data import TrainingData
 from gpu_rf.core import streams
+from gpu_rf.core.arrays import Ints, starts_of
 from gpu_rf.core.held_out import HeldOut
 from gpu_rf.estimators.base import BaseForest
 from gpu_rf.estimators.fitting import recipe_of
@@ -33,10 +34,22 @@ def refits_on_shuffled_targets(
 
 
 def shuffled_targets(plan: Plan, number: int) -> Plan:
-    """A row's weight may follow from its class, so it moves too. Rows of weight 0 stay."""
+    """Each row, or each group of rows, takes another's targets. Rows of weight 0 keep theirs.
+
+    A group's targets are alike, and a shuffle that parted them would give too small a spread. A
+    row's weight may follow from its class, so it moves too.
+    """
     sources = np.arange(plan.n_rows)
     rows = sources.copy() if plan.weights is None else np.flatnonzero(plan.weights)
+    sizes: Ints = np.ones(len(rows), np.int64)
+    if plan.groups is not None:
+        rows = rows[plan.groups[rows].argsort(kind="stable")]
+        sizes = np.unique(plan.groups[rows], return_counts=True)[1]
     key = streams.stream(streams.stream(plan.rules.seed, REFIT_STREAM), number)
-    sources[rows] = rows[streams.permute(key, np.arange(len(rows)), len(rows))]
+    donors = streams.permute(key, np.arange(len(sizes)), len(sizes)).astype(np.int64).repeat(sizes)
+    # A group's rows are spread evenly over those of its donor.
+    starts = starts_of(sizes)
+    places = np.arange(len(rows)) - starts.repeat(sizes)
+    sources[rows] = rows[starts[donors] + places * sizes[donors] // sizes.repeat(sizes)]
     weights = None if plan.weights is None else plan.weights[sources]
     return replace(plan, targets=plan.targets[sources], weights=weights)

@@ -9,6 +9,7 @@ from sklearn import metrics
 
 import gpu_rf
 from gpu_rf import OOBFeatureSelector, RandomForestClassifier, oob_permutation_importance
+from gpu_rf.analysis import refits
 from gpu_rf.backends.cuda.codes import ResidentCodes
 from gpu_rf.backends.cuda.out_of_bag import streamed_tally
 from gpu_rf.backends.numpy.growing.grower import NumpyGrower
@@ -194,3 +195,22 @@ def test_p_values_of_noise_are_even():
     p_values = oob_permutation_importance(model, X, y, n_refits=19).p_values
     assert 0.02 <= np.mean(p_values <= 0.05) <= 0.09
     assert 0.4 <= np.mean(p_values <= 0.5) <= 0.6
+
+
+@pytest.mark.parametrize("max_samples", [None, {0: 5, 1: 5}])
+def test_refits_keep_each_groups_targets_together(max_samples, monkeypatch):
+    def note(plan, number, real=refits.shuffled_targets):
+        plans.append(real(plan, number))
+        return plans[-1]
+
+    rng, plans = np.random.default_rng(0), []
+    monkeypatch.setattr(refits, "shuffled_targets", note)
+    ids, weights = rng.integers(20, size=120), np.arange(120) % 9 > 0
+    X, y = rng.normal(size=(120, 2)), ids % 2
+    model = CPU.forest(RandomForestClassifier, 3, max_samples=max_samples)
+    oob_permutation_importance(model.fit(X, y, weights, sample_group=ids), X, y, n_refits=2)
+    for plan in plans:
+        pairs = np.unique(np.c_[ids, plan.targets][weights], axis=0)
+        assert (len(pairs), pairs[:, 1].sum()) == (20, 10)
+        assert_array_equal(plan.weights > 0, weights)
+    assert len({y.astype("u2").tobytes(), *(plan.targets.tobytes() for plan in plans)}) == 3
