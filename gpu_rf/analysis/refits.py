@@ -46,10 +46,12 @@ def shuffled_targets(plan: Plan, number: int) -> Plan:
         rows = rows[plan.groups[rows].argsort(kind="stable")]
         sizes = np.unique(plan.groups[rows], return_counts=True)[1]
     key = streams.stream(streams.stream(plan.rules.seed, REFIT_STREAM), number)
-    donors = streams.permute(key, np.arange(len(sizes)), len(sizes)).astype(np.int64).repeat(sizes)
+    donors: Ints = (
+        streams.permute(key, np.arange(len(sizes)), len(sizes)).astype(np.int64).repeat(sizes)
+    )
     # A group's rows are spread evenly over those of its donor.
-    starts = starts_of(sizes)
-    places = np.arange(len(rows)) - starts.repeat(sizes)
+    starts: Ints = starts_of(sizes)
+    places: Ints = np.arange(len(rows)) - starts.repeat(sizes)
     sources[rows] = rows[starts[donors] + places * sizes[donors] // sizes.repeat(sizes)]
     weights = None if plan.weights is None else plan.weights[sources]
     return replace(plan, targets=plan.targets[sources], weights=weights)
