@@ -138,6 +138,8 @@ def _out_of_bag_results(backend: Backend, forest: Forest, fit: BackendFit) -> Re
     tally = codes.tally(held_out, "soft")
     yield "out-of-bag scores", tally.add(forest, 0)
     yield "out-of-bag predictions", tally.predictions()
+    if forest.n_classes:
+        yield "the error of the shares", tally.share_error()
 
     tighter = [Pruning(max_depth=2).on(fit.rules), Pruning(min_samples_split=9).on(fit.rules)]
     pruned = codes.pruned_tally(held_out, RulePrunings(tighter, NodeValues(held_out, "soft")))
@@ -145,7 +147,7 @@ def _out_of_bag_results(backend: Backend, forest: Forest, fit: BackendFit) -> Re
     yield from (("the prunings' totals", pruned.totals(index)) for index in (0, 1))
 
     groups = Groups.alone(features, forest.n_features)
-    loss = Loss.MISMATCH if forest.n_classes else Loss.SQUARED_ERROR
+    loss = Loss.SHARE_ERROR if forest.n_classes else Loss.SQUARED_ERROR
     shuffler = codes.shuffler(held_out, groups, loss, held_out.row_values)
     for shuffle in (shuffler.shuffle_groups, shuffler.shuffle_pairs):
         losses, n_rows = shuffle(forest, 0)

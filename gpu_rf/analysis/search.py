@@ -37,7 +37,15 @@ READING = {
     "class_weight",
 }
 # These change no prediction.
-NOT_TUNED = ("device", "n_jobs", "max_device_memory", "verbose", "warm_start", "oob_score")
+NOT_TUNED = (
+    "device",
+    "n_jobs",
+    "max_device_memory",
+    "verbose",
+    "warm_start",
+    "oob_score",
+    "scoring",
+)
 N_FEATURE_COUNTS, N_TREE_SIZES = 4, 8
 
 
@@ -68,8 +76,8 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         around the forest's own, eight of `min_samples_split` from its own and, with the default
         `scoring` and bags, `max_samples=2.0`.
     scoring : str or scorer, default=None
-        A scikit-learn scorer or its name. By default, the squared error of the probabilities or
-        of the predictions, less the part that comes of a row being left out of only some trees.
+        A scikit-learn scorer or its name. By default the forest's `scoring`, or else the squared
+        error, less the part that comes of a row being left out of only some trees.
 
     Attributes
     ----------
@@ -92,11 +100,12 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         self.scoring = scoring
 
     @gives_back_memory
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, sample_group: Any = None) -> Self:
         """Score every setting, and fit the best. The arguments are those of the forest's `fit`."""
         require_forest(self.forest)
-        checked = Scoring.checked(self.scoring, is_classifier(self.forest))
-        scoring = None if self.scoring is None else checked
+        asked = self.forest.scoring if self.scoring is None else self.scoring
+        checked = Scoring.checked(asked, is_classifier(self.forest))
+        scoring, data = None if asked is None else checked, (X, y, sample_weight, sample_group)
         base = clone(self.forest).set_params(oob_score=False, warm_start=False)
         base.set_params(random_state=recipe_of(base).seed)
         settings = [{}] if self.param_grid is None else _checked_settings(base, self.param_grid)
@@ -105,7 +114,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         readings = [repr([setting.get(name, ...) for name in READING]) for setting in settings]
         for places in _grouped(range(len(settings)), readings.__getitem__):
             first = _with(base, settings[places[0]])
-            with open_source(first, recipe_of(first), X, y, sample_weight) as (source, matrix):
+            with open_source(first, recipe_of(first), *data) as (source, matrix):
                 if self.param_grid is None:
                     settings = _checked_settings(base, _default_grid(base, source.plan, scoring))
                     places = list(range(len(settings)))
@@ -157,7 +166,7 @@ def _default_grid(forest: BaseForest, plan: Plan, scoring: Scoring | None) -> di
     sizes = [plan.rules.min_samples_split * 2**step for step in range(N_TREE_SIZES)]
     grid: dict[str, list[Any]] = {"max_features": sorted(counts)[-N_FEATURE_COUNTS:]}
     # Only the default score allows for a larger bag leaving each row out of fewer trees.
-    if scoring is None and forest.max_samples is None:
+    if scoring is None and forest.max_samples is None and forest.replace:
         grid["max_samples"] = [None, 2.0]
     return grid | {"min_samples_split": sizes}
 
@@ -168,7 +177,7 @@ def _checked_settings(base: BaseForest, param_grid: Any) -> list[Setting]:
         raise ValueError("param_grid is empty. Pass None for the default grid.")
     for setting in settings:
         if idle := [name for name in NOT_TUNED if name in setting]:
-            raise ValueError(f"param_grid has {idle[0]}, which changes no prediction.")
+            raise ValueError(f"param_grid has {idle[0]}, which is not a setting to tune.")
         # This raises what a fit would, if the setting leaves no row out of bag.
         recipe_of(_with(base, {**setting, "oob_score": True}))
     return settings

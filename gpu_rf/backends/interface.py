@@ -1,5 +1,6 @@
 """What a backend offers. Both give the same results, bit for bit."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -104,6 +105,9 @@ class Tally(Protocol):
 
     def predictions(self) -> NDArray[Any]:
         """(rows, classes) shares or (rows, outputs) means, on the host. NaN where no tree voted."""
+
+    def share_error(self) -> int:
+        """Half the squared error of a classifier's shares, in steps, summed over scored rows."""
 
 
 class Prunings(Protocol):
@@ -218,6 +222,11 @@ class Codes(Protocol):
     def pruned_tally(self, held_out: HeldOut, prunings: Prunings) -> PrunedTally: ...
 
     def residuals(self, held_out: HeldOut, start: NDArray[Any]) -> Residuals: ...
+
+    def shuffled_predictions(
+        self, held_out: HeldOut, forest: Forest, voting: Voting, groups: Groups
+    ) -> Iterator[NDArray[Any]]:
+        """As `Tally.predictions`, from the CPU: unshuffled, and then with each group shuffled."""
 
     def trees_at_once(self, forest: Forest) -> int:
         """The most of this forest's trees to give a tally or a shuffler in one call."""

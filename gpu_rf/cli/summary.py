@@ -46,7 +46,7 @@ def describe(forest: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
         "device": forest.device_,
         "oob_score": getattr(forest, "oob_score_", None),
         "parameters": forest.get_params(),
-    }
+    } | ({"tuning": notes["tuning"]} if "tuning" in notes else {})
 
 
 def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None:
@@ -69,8 +69,13 @@ def show(forest: Any, facts: Mapping[str, Any], more: Mapping[str, Any]) -> None
         lines["classes"] = "; ".join(listed(c.tolist()) for c in output_classes(forest))
     lines |= {name: facts[name] for name in ("rows", "trees", "nodes", "depth", "device")}
     lines |= {"seed": str(facts["seed"]), **more}
+    if tuning := facts.get("tuning"):
+        chosen = ", ".join(f"{name}={value!r}" for name, value in tuning["params"].items())
+        lines[f"best of {len(tuning['settings']):,} settings"] = chosen
+        lines[f"its {tuning['scoring']} (optimistic)"] = tuning["optimistic_score"]
     if facts["oob_score"] is not None:
-        lines["out-of-bag score"] = facts["oob_score"]
+        scorer = forest.oob_score if isinstance(forest.oob_score, str) else "score"
+        lines[f"out-of-bag {scorer}"] = facts["oob_score"]
     show_rows(lines.items())
 
 

@@ -11,9 +11,10 @@ from time import perf_counter
 from typing import Any
 
 import click
+from sklearn.base import is_classifier
 
 from gpu_rf.backends.cuda import cupy_device
-from gpu_rf.cli import options
+from gpu_rf.cli import options, tuning
 from gpu_rf.cli.cluster import connected, on_cluster
 from gpu_rf.cli.console import as_json, log, progress
 from gpu_rf.cli.jobs import Job, fresh_seed, job_options, read_job
@@ -47,6 +48,7 @@ LIBRARIES = ("gpu-rf", "numpy", "scikit-learn", "pyarrow")
 )
 @click.option("--warm-start", type=options.EXISTING_FILE, help="A model to add trees to.")
 @click.option("--scheduler", metavar="ADDRESS", help="Grow the trees on this Dask cluster.")
+@tuning.tuning_options
 @keep_rows_option
 @job_options
 def train(
@@ -55,10 +57,13 @@ def train(
     checkpoint: Path | None,
     warm_start: Path | None,
     scheduler: str | None,
+    tune: bool,
+    param_grid: options.Given | None,
     keep_rows: bool,
     **values: Any,
 ) -> None:
     """Grow a forest from DATA: an .npz file, or a CSV, TSV or Parquet file, folder or glob."""
+    tuning.check_tuning(tune, param_grid, {"--checkpoint": checkpoint, "--warm-start": warm_start})
     data_files(values["data"])  # A wrong path shows before anything is written.
     options.check_outputs([out, report], [warm_start, checkpoint, values["config"]], values["data"])
     if checkpoint:
@@ -69,12 +74,13 @@ def train(
         job = read_job(values, warm_start, is_local=not scheduler, checkpoint=kept)
         read = perf_counter()
         with on_cluster(job) if scheduler else nullcontext(job) as placed:
-            n_resumed = _fit(placed, kept, warm_start, keep_rows)
+            tuned = {"tuning": tuning.tune(placed, param_grid)} if tune else {}
+            n_resumed = 0 if tune else _fit(placed, kept, warm_start, keep_rows)
         fitted = perf_counter()
-        save_model(job.estimator, out, job.notes, keep_rows)
+        save_model(job.estimator, out, job.notes | tuned, keep_rows)
     ended = perf_counter()
 
-    facts = describe(job.estimator, job.notes)
+    facts = describe(job.estimator, job.notes | tuned)
     if report:
         facts |= {
             "rows_without_target": job.examples.n_without_target,
@@ -105,6 +111,8 @@ def _fit(job: Job, checkpoint: Checkpoint | None, warm_start: Path | None, keep_
         if checkpoint.is_format_1 and checkpoint.first_tree:
             checkpoint.schema = _schema_1(job, checkpoint.first_tree)
             forest.missing_values = checkpoint.schema.markers_parameter()
+        if checkpoint.is_format_1 and forest.early_stopping and is_classifier(forest):
+            forest.scoring = "accuracy"  # The rule that the job began with.
     forest.random_state = seed
 
     n_new = tree_count(forest.n_estimators) - getattr(forest, "n_estimators_", 0)

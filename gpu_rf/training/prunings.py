@@ -19,7 +19,8 @@ from gpu_rf.core.votes import WHOLE_VOTE, Voting, share_votes
 from gpu_rf.forest import Forest
 from gpu_rf.training.plan import Plan
 from gpu_rf.training.pruning import best_first_splits, worthwhile_splits
-from gpu_rf.training.scorers import Scoring
+from gpu_rf.training.scorers import Scoring, top_classes
+from gpu_rf.training.scoring import why_none_left_out
 
 # A node has a bit for each pruning of a walk.
 MOST_AT_ONCE = 32
@@ -68,7 +69,10 @@ def score_prunings(
     With no `scoring`, it is the negated squared error that all those trees would have together.
     """
     scorer = scoring or Scoring.checked(None, bool(plan.classes))
-    held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules)
+    scorer.require_scorable(plan)
+    held_out = HeldOut(codes, plan.targets, plan.weights, plan.rules, plan.groups)
+    if why_none_left_out(plan, held_out.sampler, forest.n_trees):
+        return [np.nan] * len(settings)
     distinct = list(dict.fromkeys(pruning for pruning, _ in settings))
     values = NodeValues(held_out, voting)
     bytes_each = 8 * plan.n_rows * values.count
@@ -148,7 +152,7 @@ class NodeValues:
     def _votes(self, forest: Forest) -> Floats:
         weights, total = forest.node_class_weights(), forest.weight[:, None]
         if self._voting != "soft":
-            tops = self._held_out.top_classes(weights) + self._starts
+            tops = top_classes(np.split(weights, self._starts[1:], axis=1)) + self._starts
             cast = total if self._voting == "hard" else np.take_along_axis(weights, tops, axis=1)
             weights = np.zeros_like(weights)
             np.put_along_axis(weights, tops, cast, axis=1)

@@ -52,3 +52,12 @@ def test_an_address_with_no_scheduler_is_named(train, capsys):
         assert train(f"--out m.npz --scheduler {address}") == 2
     assert f"No Dask scheduler answers at {address}" in capsys.readouterr().err
     assert not Path("m.npz").exists()
+
+
+def test_a_search_on_a_cluster(train, two_workers):
+    tune = '--tune --param-grid {"max_features":[1,2],"min_samples_split":[2,12]}'
+    assert train(f"--out local.npz {tune}") == 0
+    expected = json.loads(Path("report.json").read_text())["tuning"]
+    assert train(f"--out remote.npz {tune} --scheduler {two_workers.scheduler.address}") == 0
+    assert json.loads(Path("report.json").read_text())["tuning"] == expected
+    assert_same_fit(gpu_rf.load("remote.npz"), gpu_rf.load("local.npz"))

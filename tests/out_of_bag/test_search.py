@@ -97,6 +97,23 @@ def test_options(kind, y, parameters, weights):
     assert_as_plain_fits(kind(random_state=0, device="cpu", **parameters), SOME, y, weights)
 
 
+@pytest.mark.parametrize("parameters", [{}, {"replace": False}], ids=str)
+def test_groups_are_left_out_whole(backend, parameters):
+    data = {"X": X, "y": VALUES, "sample_weight": WEIGHTS, "sample_group": np.arange(len(X)) // 5}
+    forest = backend.forest(RandomForestRegressor, 4, oob_score=True, **parameters)
+    results = OOBSearch(forest, {"min_samples_split": [2, 9]}, "r2").fit(**data).results_
+    expected = [forest.set_params(**own).fit(**data).oob_score_ for own in results["params"]]
+    np.testing.assert_allclose(results["score"], expected, rtol=1e-6)
+
+
+def test_a_setting_that_leaves_no_row_out_cannot_win():
+    forest = RandomForestRegressor(2, random_state=0)
+    search = OOBSearch(forest, {"max_samples": [30.0, 1.0]}).fit(X, VALUES)
+    assert (search.best_index_, search.results_["rank"].tolist()) == (1, [2, 1])
+    with pytest.raises(ValueError, match=r"left out|out of bag"):
+        OOBSearch(forest, {"max_samples": [30.0]}).fit(X, VALUES)
+
+
 @pytest.mark.parametrize("kind", [RandomForestClassifier, RandomForestRegressor])
 def test_the_backends_agree(cuda, kind):
     y, grid = LABELS if kind is RandomForestClassifier else VALUES, {**SOME, "ccp_alpha": [0, 0.01]}
@@ -183,7 +200,7 @@ def test_it_predicts_and_saves_as_its_best_forest_with_no_optimistic_score(tmp_p
     [
         (gpu_rf.ExtraTreesRegressor(2), None, "bootstrap=True"),
         (RandomForestRegressor(2), {"bootstrap": [True, False]}, "bootstrap=True"),
-        (RandomForestRegressor(2), {"n_jobs": [1, 2]}, "n_jobs, which changes no prediction"),
+        (RandomForestRegressor(2), {"n_jobs": [1, 2]}, "n_jobs, which is not a setting"),
         (RandomForestRegressor(2), {"depth": [1]}, "depth"),
         (RandomForestRegressor(2), {"max_depth": [3, -1]}, "max_depth"),
         (RandomForestRegressor(2), {"criterion": ["squared_error", "poisson"]}, "negative"),

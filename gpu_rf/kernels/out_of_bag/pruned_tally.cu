@@ -29,6 +29,7 @@ KERNEL(256)
 count_leaf_rows(HeldOut fit, const u64* __restrict__ in_bag, u32* leaf_rows) {
   if (thread_in_grid() >= fit.n_rows) return;
   const u32 row = u32(thread_in_grid());
+  if (!is_scored(fit, row)) return;  // A drawn group may have rows of weight 0.
   visit_paths(fit, row, in_bag[row], [&](u32 node, bool is_leaf) {
     if (is_leaf) atomicAdd(&leaf_rows[node], 1u);
   });

@@ -39,7 +39,10 @@ class NumpyPrunedTally:
         is_out = np.stack(list(trees.left_out()))
         leaf_rows = None
         if prunings.needs_rows:
-            leaf_rows = np.bincount(_leaves(trees, ~is_out)[1], minlength=forest.n_nodes)
+            # A drawn group may have rows of weight 0.
+            is_scored = self._held_out.is_scored
+            is_in = ~is_out if is_scored is None else ~is_out & is_scored
+            leaf_rows = np.bincount(_leaves(trees, is_in)[1], minlength=forest.n_nodes)
         rows, leaves = _leaves(trees, is_out)
         is_reached = np.zeros(forest.n_nodes, np.bool_)
         is_reached[leaves] = True
