@@ -77,6 +77,7 @@ class OOBImportanceDisplay(_Display):
         y: Any,
         *,
         sample_weight: Any = None,
+        sample_group: Any = None,
         groups: Any = None,
         scoring: Any = None,
         ax: Any = None,
@@ -84,7 +85,13 @@ class OOBImportanceDisplay(_Display):
     ) -> Self:
         return cls.from_result(
             oob_permutation_importance(
-                forest, X, y, sample_weight=sample_weight, groups=groups, scoring=scoring
+                forest,
+                X,
+                y,
+                sample_weight=sample_weight,
+                sample_group=sample_group,
+                groups=groups,
+                scoring=scoring,
             ),
             ax=ax,
             **kwargs,
@@ -152,11 +159,14 @@ class InteractionDisplay(_Display):
         y: Any,
         *,
         sample_weight: Any = None,
+        sample_group: Any = None,
         top_k: int | None = None,
         ax: Any = None,
         **kwargs: Any,
     ) -> Self:
-        strengths = interaction_strength(forest, X, y, sample_weight=sample_weight, top_k=top_k)
+        strengths = interaction_strength(
+            forest, X, y, sample_weight=sample_weight, sample_group=sample_group, top_k=top_k
+        )
         display = cls(strengths, feature_names(forest).tolist())
         return display.plot(ax, **{"max_features": min(top_k or 20, 20)} | kwargs)
 
