@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
@@ -72,7 +71,8 @@ def oob_permutation_importance(
     require_forest(forest)
     check_is_fitted(forest)
     names, shuffled = _named_groups(forest, groups)
-    checked, voting = scoring_for(forest, scoring), voting_of(forest)
+    checked = scoring_for(forest, scoring)
+    voting = checked_voting(forest.voting) if forest.forest_.n_classes else "soft"
     if not (is_integer(n_refits) and n_refits >= 0):
         refuse("n_refits", n_refits, "an integer of at least 0")
     with training_data(forest, X, y, sample_weight, sample_group) as data:
@@ -95,11 +95,8 @@ def oob_permutation_importance(
 
 def scoring_for(forest: BaseForest, scoring: Any) -> Scoring:
     """An analysis's `scoring`, or else the forest's."""
-    return Scoring.checked(forest.scoring if scoring is None else scoring, is_classifier(forest))
-
-
-def voting_of(forest: BaseForest) -> Voting:
-    return checked_voting(forest.voting) if is_classifier(forest) else "soft"
+    asked = forest.scoring if scoring is None else scoring
+    return Scoring.checked(asked, forest._predicts_classes)  # noqa: SLF001
 
 
 def mean_importances(
