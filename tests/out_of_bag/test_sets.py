@@ -96,4 +96,4 @@ def test_levels_of_weightless_rows_count_as_missing(backend, estimator):
     means = naive_means(model.forest_, numbered, case.left_out())
     assert_allclose(model.oob_prediction_, means, rtol=0, atol=1e-13)
     found = oob_permutation_importance(model, X, y).importances
-    assert_allclose(found, naive_importances(case, [[0], [1]]), rtol=0, atol=1e-6)
+    assert_allclose(found, naive_importances(case, [[0], [1]], None), rtol=0, atol=1e-6)

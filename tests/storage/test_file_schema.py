@@ -12,6 +12,7 @@ import pytest
 
 import gpu_rf
 from gpu_rf.core.criteria import Criterion
+from gpu_rf.estimators.base import BaseForest
 from gpu_rf.io import file_schema, migrations
 from gpu_rf.io.archive import read_archive
 from gpu_rf.io.codec import decode, encode
@@ -22,7 +23,7 @@ from tests.storage.version_1.write import FOLDER, table
 X, ROWS = table(), np.arange(24)
 RECORDS = {"forest": FOREST, "columns": COLUMNS, "rules": RULES}
 PUBLIC = [kind for name in gpu_rf.__all__ if isinstance(kind := getattr(gpu_rf, name), type)]
-ESTIMATORS = [kind for kind in PUBLIC if hasattr(kind, "save")]
+ESTIMATORS = [kind for kind in PUBLIC if issubclass(kind, BaseForest)]
 
 
 def fitted(kind=gpu_rf.RandomForestClassifier):
