@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
+import joblib
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
@@ -14,11 +15,11 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_rf.analysis.training_data import NO_ROW_LEFT_OUT
 from gpu_rf.backends.selection import gives_back_memory
 from gpu_rf.core.arrays import Floats
 from gpu_rf.estimators.base import BaseForest, require_forest
 from gpu_rf.estimators.fitting import adopt_fit, open_source, recipe_of
+from gpu_rf.training.placement import Placement
 from gpu_rf.training.plan import Plan, Recipe
 from gpu_rf.training.prunings import Pruning
 from gpu_rf.training.scorers import Scoring
@@ -27,24 +28,14 @@ from gpu_rf.training.trainer import Fit, train
 
 Setting = Mapping[str, Any]
 
-# These may change the codes, so X is binned again for each of their values.
-READING = {
-    "categorical_features",
-    "missing_values",
-    "decimal",
-    "thousands",
-    "date_format",
-    "class_weight",
-}
-# These change no prediction.
-NOT_TUNED = (
-    "device",
-    "n_jobs",
-    "max_device_memory",
-    "verbose",
-    "warm_start",
-    "oob_score",
-    "scoring",
+# These may change the codes, or need the estimator's own checks. Each value starts from X again.
+READING = ("categorical_features", "missing_values", "decimal", "thousands", "date_format")
+STARTS_AFRESH = (*READING, "class_weight", "monotonic_cst")
+# These change no prediction, or only by chance.
+NOT_TUNED = (*Placement._fields, "verbose", "warm_start", "oob_score", "scoring", "random_state")
+NO_SCORE = (
+    "No setting has an out-of-bag score. From {n_rows:,} sample(s), the trees left out no row, or "
+    "none of a class that the scorer needs. Grow more trees, or use a smaller max_samples."
 )
 N_FEATURE_COUNTS, N_TREE_SIZES = 4, 8
 
@@ -111,12 +102,20 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         settings = [{}] if self.param_grid is None else _checked_settings(base, self.param_grid)
 
         scores: dict[int, float] = {}
-        readings = [repr([setting.get(name, ...) for name in READING]) for setting in settings]
-        for places in _grouped(range(len(settings)), readings.__getitem__):
+        scored_rows: set[str] = set()
+        starts = [joblib.hash([own.get(name, ...) for name in STARTS_AFRESH]) for own in settings]
+        for places in _grouped(range(len(settings)), starts.__getitem__):
             first = _with(base, settings[places[0]])
             with open_source(first, recipe_of(first), *data) as (source, matrix):
+                plan = source.plan
+                scored_rows.add(joblib.hash(_weightless_rows(plan)))
+                if len(scored_rows) > 1:
+                    raise ValueError(
+                        "param_grid gives a class the weight 0 in only some settings. Its rows "
+                        "would then be left out of their scores, so those can't be compared."
+                    )
                 if self.param_grid is None:
-                    settings = _checked_settings(base, _default_grid(base, source.plan, scoring))
+                    settings = _checked_settings(base, _default_grid(base, plan, scoring))
                     places = list(range(len(settings)))
                 recipes = {place: recipe_of(_with(base, settings[place])) for place in places}
                 grown = None
@@ -129,7 +128,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
                     winner = _with(base, settings[best])
                     adopt_fit(winner, _plain_fit(source, recipes[best], grown), matrix)
         if np.isnan(scores[best]):
-            raise ValueError(NO_ROW_LEFT_OUT)
+            raise ValueError(NO_SCORE.format(n_rows=plan.n_rows))
 
         self.best_index_, self.best_params_ = best, dict(settings[best])
         self.best_estimator_, self.score_name_ = winner, checked.name
@@ -140,8 +139,12 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
     predict_proba = _of_best("predict_proba")
     predict_log_proba = _of_best("predict_log_proba")
     apply = _of_best("apply")
-    score = _of_best("score")
     save = _of_best("save")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The best forest's accuracy or R²."""
+        check_is_fitted(self)
+        return float(self.best_estimator_.score(X, y, sample_weight))
 
     @property
     def classes_(self) -> Any:
@@ -178,8 +181,8 @@ def _checked_settings(base: BaseForest, param_grid: Any) -> list[Setting]:
     for setting in settings:
         if idle := [name for name in NOT_TUNED if name in setting]:
             raise ValueError(f"param_grid has {idle[0]}, which is not a setting to tune.")
-        # This raises what a fit would, if the setting leaves no row out of bag.
-        recipe_of(_with(base, {**setting, "oob_score": True}))
+        if not recipe_of(_with(base, setting)).parameters["bootstrap"]:
+            raise ValueError("OOBSearch needs bootstrap=True, so that each tree leaves rows out.")
     return settings
 
 
@@ -217,6 +220,10 @@ def _plain_fit(source: TreeSource, recipe: Recipe, grown: Fit) -> Fit:
     if own.plan.rules != grown.plan.rules or not has_all_trees:
         grown = train(recipe, own, by_row=False)
     return replace(grown, scores=None)
+
+
+def _weightless_rows(plan: Plan) -> list[int]:
+    return [] if plan.weights is None else np.flatnonzero(plan.weights == 0).tolist()
 
 
 def _best(scores: Mapping[int, float]) -> int:

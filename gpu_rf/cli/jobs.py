@@ -152,10 +152,7 @@ def read_job(
     if foreign := [name for name in given if name not in parameter_defaults(type(estimator))]:
         flag = foreign[0].replace("_", "-")
         raise click.UsageError(f"{type(estimator).__name__} has no use for --{flag}. See --task.")
-    if isinstance(weights := given.get("class_weight"), dict | list):
-        parameters["class_weight"] = _by_label(weights, examples)
-    if isinstance(draws := given.get("max_samples"), dict) and examples.task == "classification":
-        parameters["max_samples"] = _by_label(draws, examples, "--max-samples")
+    parameters |= keyed_by_label(given, examples)
     return Job(data, dialect, examples, estimator.set_params(**parameters), given, verbose)
 
 
@@ -164,6 +161,17 @@ def fresh_seed(estimator: Any) -> Any:
     if estimator.random_state is not None:
         return estimator.random_state
     return getattr(estimator, "seed_", secrets.randbits(53))
+
+
+def keyed_by_label(parameters: Mapping[str, Any], examples: Examples) -> dict[str, Any]:
+    """Those of the parameters that name classes, with the target's own labels as their keys."""
+    keyed = {}
+    if isinstance(weights := parameters.get("class_weight"), dict | list):
+        keyed["class_weight"] = _by_label(weights, examples)
+    draws = parameters.get("max_samples")
+    if isinstance(draws, dict) and examples.task == "classification":
+        keyed["max_samples"] = _by_label(draws, examples, "--max-samples")
+    return keyed
 
 
 def _by_label(weights: Any, examples: Examples, flag: str = "--class-weight") -> Any:

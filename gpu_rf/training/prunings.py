@@ -26,6 +26,8 @@ from gpu_rf.training.scoring import why_none_left_out
 MOST_AT_ONCE = 32
 # Prunings whose totals would pass this take further walks.
 TOTALS_BYTES = 2**28
+# The tables of the trees that are tallied at once, and about their size for one value of a node.
+TABLES_BYTES, NODE_VALUE_BYTES, PRUNED_VALUE_BYTES = 2**28, 20, 4
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,12 @@ def score_prunings(
     for some in slices(len(distinct), min(max(TOTALS_BYTES // bytes_each, 1), MOST_AT_ONCE)):
         own = distinct[some]
         tally = codes.pruned_tally(held_out, RulePrunings([p.on(plan.rules) for p in own], values))
-        n_added = 0
+        node_bytes = values.count * (NODE_VALUE_BYTES + PRUNED_VALUE_BYTES * len(own))
+        fitting = max(1, TABLES_BYTES // (node_bytes * int(forest.tree_size.max())))
+        n_added, at_once = 0, min(fitting, codes.trees_at_once(forest))
         for pruning, n_trees in sorted((s for s in settings if s[0] in own), key=lambda s: s[1]):
             while n_added < n_trees:
-                part = forest.trees(n_added, min(n_added + codes.trees_at_once(forest), n_trees))
+                part = forest.trees(n_added, min(n_added + at_once, n_trees))
                 tally.add(part, n_added)
                 n_added += part.n_trees
             totals = tally.totals(own.index(pruning))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpu_rf
-from tests.cli.support import assert_same_model
+from tests.cli.support import assert_same_model, changed, write
 
 
 def test_the_model_is_the_plain_fit_of_the_best_setting(cli):
@@ -30,6 +30,12 @@ def test_a_grid_and_a_scorer(cli):
     assert gpu_rf.load("m.npz").max_depth == tuning["params"]["max_depth"]
 
 
+def test_a_grid_may_name_classes_that_are_numbers(cli, shop):
+    write(changed(shop, "plan", lambda plan: str(int(plan == "yes"))), "shop.csv")
+    cli.train('--tune --param-grid {"class_weight":[{"0":1,"1":3}]}')
+    assert gpu_rf.load("m.npz").class_weight == {0: 1, 1: 3}
+
+
 def test_a_warm_start_does_not_inherit_the_search(cli):
     cli.train("--tune")
     cli.train("--warm-start m.npz --n-estimators 5", out="more.npz")
@@ -43,6 +49,7 @@ def test_a_warm_start_does_not_inherit_the_search(cli):
         ("--tune --param-grid depth", "must be JSON"),
         ('--tune --param-grid {"max_depth":1}', "list"),
         ('--tune --param-grid {"depth":[1]}', "depth"),
+        ('--tune --param-grid {"decimal":[","]}', "read only once"),
         ("--tune --checkpoint trees", "--checkpoint"),
         ("--tune --forest extra", "bootstrap"),
     ],

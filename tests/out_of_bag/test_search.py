@@ -1,6 +1,7 @@
 """`OOBSearch` scores each setting as its own fit would, from far fewer growths."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpu_rf
 from gpu_rf import OOBSearch, RandomForestClassifier, RandomForestRegressor
@@ -16,6 +18,7 @@ from gpu_rf.analysis import search as searching
 from gpu_rf.backends.numpy.backend import NumpyBackend
 from gpu_rf.training import prunings
 from tests.estimators.support import assert_same_trees
+from tests.estimators.test_scikit_learn import expected_failures
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(150, 4)), columns=list("abcd"))
@@ -110,7 +113,7 @@ def test_a_setting_that_leaves_no_row_out_cannot_win():
     forest = RandomForestRegressor(2, random_state=0)
     search = OOBSearch(forest, {"max_samples": [30.0, 1.0]}).fit(X, VALUES)
     assert (search.best_index_, search.results_["rank"].tolist()) == (1, [2, 1])
-    with pytest.raises(ValueError, match=r"left out|out of bag"):
+    with pytest.raises(ValueError, match="left out no row"):
         OOBSearch(forest, {"max_samples": [30.0]}).fit(X, VALUES)
 
 
@@ -204,6 +207,7 @@ def test_it_predicts_and_saves_as_its_best_forest_with_no_optimistic_score(tmp_p
         (RandomForestRegressor(2), {"depth": [1]}, "depth"),
         (RandomForestRegressor(2), {"max_depth": [3, -1]}, "max_depth"),
         (RandomForestRegressor(2), {"criterion": ["squared_error", "poisson"]}, "negative"),
+        (RandomForestRegressor(2), {"random_state": [1, 2]}, "random_state"),
         (RandomForestRegressor(2), [], "empty"),
     ],
 )
@@ -211,6 +215,48 @@ def test_a_bad_search_is_refused_before_any_tree_grows(forest, grid, message, gr
     with pytest.raises(ValueError, match=message):
         OOBSearch(forest, grid).fit(X, VALUES)
     assert not growths
+
+
+def test_settings_that_would_score_other_rows_are_refused():
+    search = OOBSearch(RandomForestClassifier(3), {"class_weight": [None, {0: 1, 1: 0, 2: 0}]})
+    with pytest.raises(ValueError, match="weight 0"):
+        search.fit(X, LABELS)
+
+
+def test_a_quantile_forest_still_refuses_a_constraint():
+    search = OOBSearch(gpu_rf.QuantileForestRegressor(3), {"monotonic_cst": [None, {"a": 1}]})
+    with pytest.raises(ValueError, match="monotonic_cst"):
+        search.fit(X, VALUES)
+
+
+def test_long_masks_that_differ_in_the_middle_are_read_apart():
+    wide, masks = np.zeros((60, 1002)), np.zeros((2, 1002), bool)
+    wide[:, 500], masks[:, 0], masks[1, 500] = np.arange(60) % 6, True, True
+    forest = RandomForestRegressor(5, max_depth=1, random_state=0)
+    search = OOBSearch(forest, {"categorical_features": list(masks)}).fit(wide, wide[:, 500] % 2)
+    assert search.results_["rank"].tolist() == [2, 1]
+
+
+def test_many_classes_are_tallied_a_few_trees_at_a_time(monkeypatch):
+    monkeypatch.setattr(prunings, "TABLES_BYTES", 2**22)
+    rng = np.random.default_rng(0)
+    data = rng.random((600, 2)), rng.integers(100, size=600)
+    search = OOBSearch(RandomForestClassifier(30, device="cpu"), {"max_depth": range(20, 28)})
+    tracemalloc.start()
+    try:
+        search.fit(*data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 5 * (8 * 600 * 8 * 100)  # times the totals
+
+
+@parametrize_with_checks(
+    [OOBSearch(RandomForestClassifier(5), {"max_depth": [3, None]})],
+    expected_failed_checks=lambda search: expected_failures(search.forest),
+)
+def test_conventions(estimator, check):
+    check(estimator)
 
 
 def test_the_plot_has_a_line_for_each_choice_of_the_other_parameters():

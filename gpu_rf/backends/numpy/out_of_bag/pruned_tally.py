@@ -14,15 +14,17 @@ from gpu_rf.forest import Forest
 
 # With fewer trees at once, most of the time would go to adding their totals to the others.
 LEAST_TREES = 3
+# Each thread has totals of its own, and together they stay within this.
+THREADS_BYTES = 2**29
 
 
 class NumpyPrunedTally:
     def __init__(
         self, codes: HostCodes, held_out: HeldOut, n_threads: int, prunings: Prunings
     ) -> None:
-        self._codes, self._held_out, self._n_threads = codes, held_out, n_threads
-        self._prunings = prunings
+        self._codes, self._held_out, self._prunings = codes, held_out, prunings
         self._totals = np.zeros((held_out.n_rows, len(prunings), prunings.n_values), np.int64)
+        self._n_threads = min(n_threads, max(1, THREADS_BYTES // self._totals.nbytes))
 
     def add(self, part: Forest, first_tree: int) -> None:
         n_trees = max(LEAST_TREES, WALKERS // self._codes.n_rows)
