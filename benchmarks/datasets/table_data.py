@@ -80,7 +80,7 @@ def _categories(n_train: int, origin: Origin) -> Dataset:
     signal = X.sum(axis=1).to_numpy() + rng.normal(size=n_rows)
     for n_levels in (10, 100, 1000, 10_000):
         level = rng.integers(n_levels, size=n_rows)
-        X[f"text {n_levels}"] = pd.Series(level).astype(str)
+        X[f"text {n_levels}"] = "level " + pd.Series(level).astype(str)
         signal += rng.normal(size=n_levels)[level]
     return _split(X, (signal > 0).astype(np.int32), np.arange(n_rows), n_train, "accuracy")
 

@@ -82,7 +82,7 @@ def _out_of_bag(n_rows: int, n_trees: int) -> Iterator[Case]:
 
 
 def _search(n_rows: int, n_trees: int, libraries: tuple[str, ...]) -> Iterator[Case]:
-    data, params = higgs_shape(n_rows, n_test=n_rows // 10), {"max_features": 10}
+    data, params = higgs_shape(n_rows), {"max_features": 10}
     yield Case("search", data, params, n_trees, libraries=libraries, operations=SEARCH)
 
 
@@ -128,7 +128,7 @@ SUITES: dict[str, list[Case]] = {
         *_features(
             _options(100_000, n_trees=20, few_peer_trees=False),
             _out_of_bag(200_000, n_trees=20),
-            _search(5_000, n_trees=20, libraries=("gpu-rf", "scikit-learn")),
+            _search(10_000, n_trees=20, libraries=("gpu-rf", "scikit-learn")),
             _shap(20_000, n_trees=10),
             _leaf_index(50_000, n_trees=20, few_peer_trees=False),
         ),

@@ -252,7 +252,7 @@ def test_many_classes_are_tallied_a_few_trees_at_a_time(monkeypatch):
 
 
 @parametrize_with_checks(
-    [OOBSearch(RandomForestClassifier(5), {"max_depth": [3, None]})],
+    [OOBSearch(RandomForestClassifier(5, random_state=0), {"max_depth": [3, None]})],
     expected_failed_checks=lambda search: expected_failures(search.forest),
 )
 def test_conventions(estimator, check):

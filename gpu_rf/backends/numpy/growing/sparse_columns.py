@@ -77,6 +77,8 @@ def unusual_shares(codes: HostCodes) -> NDArray[np.float64]:
 
 
 def usual_codes(columns: NDArray[np.unsignedinteger]) -> NDArray[np.unsignedinteger]:
-    """The median of a few rows of each column. A wrong guess only costs time."""
+    """The commonest code in a few rows of each column. A wrong guess only costs time."""
     few = np.sort(columns[:, :: divide_up(columns.shape[1], 15)], axis=1)
-    return few[:, few.shape[1] // 2]
+    # A code that most rows have is the median. One that only many have is as a rule the least.
+    least, median = few[:, :1], few[:, few.shape[1] // 2, None]
+    return np.where((few == least).sum(axis=1) > (few == median).sum(axis=1), least.T, median.T)[0]
