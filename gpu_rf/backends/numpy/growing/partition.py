@@ -43,18 +43,10 @@ def partition(
     is_split[nodes] = True
     splitting = is_split.repeat(frontier.size)
 
-    positions = (best.feature * inputs.codes.n_rows).repeat(frontier.size)
-    positions += rows_of(frontier.entries)
-    codes = inputs.codes_at(positions).astype(np.uint16, copy=False)
-    del positions
-    cut, sets = best.cut, np.empty((n_splits, 0), np.uint8)
-    has_set = is_categorical = np.zeros(n_splits, np.bool_)
-    if inputs.ranker and inputs.ranks:
+    codes, cut = _split_codes(inputs, frontier, best.feature), best.cut
+    has_set, sets = np.zeros(n_splits, np.bool_), np.empty((n_splits, 0), np.uint8)
+    if inputs.ranker:
         has_set = inputs.ranker.set_bytes[feature] > 0
-        is_categorical = inputs.ranks.first_cell[feature] > 0
-        cells = inputs.ranks.starts(frontier.tree, best.feature).repeat(frontier.size)
-        codes = inputs.ranks.table.take(np.add(cells, codes, out=cells), mode="wrap")
-        del cells
         sets, cut = make_sets(inputs, frontier, nodes, feature, cut[nodes]), cut.copy()
         _to_sides(inputs, frontier, nodes[has_set], feature[has_set], sets[has_set], codes)
         cut[nodes[has_set]] = 1
@@ -79,11 +71,7 @@ def partition(
     left_weight = np.add.reduceat(weights_of(entries[: len(lefts)]), left_start)
     right_weight = frontier.weight[nodes] - left_weight
 
-    # An unseen level is like a row of the node drawn at random, so it takes each side by weight.
-    leans_left, drawn = left_weight > right_weight, nodes[is_categorical]
-    draws = streams.stream(frontier.key[drawn], streams.MISSING_STREAM)
-    lots = streams.unit_interval(draws) * frontier.weight[drawn]
-    leans_left[is_categorical] = lots < left_weight[is_categorical]
+    leans_left = _leans_left(inputs, frontier, nodes, feature, left_weight)
     missing_left = np.where(had_missing, best.missing_left[nodes], leans_left)
     records = SplitRecords(
         feature.astype(np.int32), left_code, right_code, missing_left, gain, sets
@@ -102,6 +90,34 @@ def partition(
         ranges=_inherit(frontier.ranges, nodes, records, has_set, is_large),
     )
     return nodes, records, children
+
+
+def _split_codes(inputs: GrowthInputs, frontier: Frontier, feature: Ints) -> Shorts:
+    """Per entry: its code of its node's `feature`, or for a category its rank in the tree."""
+    positions = (feature * inputs.codes.n_rows).repeat(frontier.size)
+    positions += rows_of(frontier.entries)
+    codes = inputs.codes_at(positions).astype(np.uint16, copy=False)
+    if not inputs.ranks:
+        return codes
+    del positions
+    cells = inputs.ranks.starts(frontier.tree, feature).repeat(frontier.size)
+    cells += codes
+    return inputs.ranks.table.take(cells, mode="wrap")
+
+
+def _leans_left(
+    inputs: GrowthInputs, frontier: Frontier, nodes: Ints, feature: Ints, left_weight: Ints
+) -> Mask:
+    """Whether missing values go left, where the node had none.
+
+    An unseen level is like a row of the node drawn at random, so it takes each side by weight.
+    """
+    weight = frontier.weight[nodes]
+    if not inputs.ranks:
+        return 2 * left_weight > weight
+    lots = streams.unit_interval(streams.stream(frontier.key[nodes], streams.MISSING_STREAM))
+    is_categorical = inputs.ranks.first_cell[feature] > 0
+    return np.where(is_categorical, lots * weight < left_weight, 2 * left_weight > weight)
 
 
 def _to_sides(
