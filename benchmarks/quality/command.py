@@ -27,6 +27,7 @@ DATASETS: dict[str, Source] = {
     "regimes": synthetic_data.regimes,
 }
 PEERS = [name for name in ENTRANTS if name not in (OURS, REFERENCE)]
+RIVALS = [name for name in PEERS if not ENTRANTS[name].is_tuned]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -96,7 +97,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help=f"only these, from the folder or from: {', '.join(DATASETS)}",
     )
-    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all that are installed")
+    add(
+        "--peers",
+        nargs="*",
+        choices=PEERS,
+        default=RIVALS,
+        help="default: other libraries that are installed",
+    )
     add("--splits", type=options.count, default=10, help="default: 10")
     add("--trees", type=options.count, default=60, help="default: 60")
     add("--device", default="auto", help="gpu-rf's")
